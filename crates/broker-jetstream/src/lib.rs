@@ -1,0 +1,1 @@
+//! A durable task broker on NATS JetStream.

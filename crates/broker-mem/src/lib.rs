@@ -1,0 +1,1 @@
+//! An in-memory task broker with leases, priorities and delayed delivery.

@@ -1,0 +1,51 @@
+//! What the queues hold.
+
+use crate::{Priority, TaskName, Timestamp};
+
+/// The invocations of one queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueueStats {
+    /// Which queue; `None` is the global one.
+    pub queue: Option<TaskName>,
+    /// Waiting for a worker.
+    pub ready: u64,
+    /// With a worker. A broker that cannot tell may count one here until it is delivered again,
+    /// although its lease has expired or it was handed back.
+    pub leased: u64,
+    /// Waiting for their time.
+    pub delayed: u64,
+    /// The lanes that hold something ready or leased. Several may have one priority.
+    pub lanes: Vec<LaneStats>,
+}
+
+impl QueueStats {
+    /// An empty queue.
+    pub fn new(queue: Option<TaskName>) -> Self {
+        Self { queue, ready: 0, leased: 0, delayed: 0, lanes: Vec::new() }
+    }
+}
+
+/// How far one FIFO part of a queue has come. Repair tells a lost task from one behind a backlog
+/// by these times, so a broker in doubt gives an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LaneStats {
+    /// The priority of everything in the lane.
+    pub priority: Priority,
+    /// When the oldest invocation that waits for its first delivery became ready.
+    pub oldest_ready: Option<Timestamp>,
+    /// When the oldest invocation that is ready or leased became ready.
+    pub oldest_outstanding: Timestamp,
+}
+
+impl LaneStats {
+    /// See the fields.
+    pub fn new(
+        priority: Priority,
+        oldest_ready: Option<Timestamp>,
+        oldest_outstanding: Timestamp,
+    ) -> Self {
+        Self { priority, oldest_ready, oldest_outstanding }
+    }
+}

@@ -1,0 +1,161 @@
+//! Text that is validated where it is made, so that nothing deeper checks it again.
+
+use std::fmt::{self, Write};
+use std::str::FromStr;
+
+use smol_str::SmolStr;
+
+use crate::{InvalidValue, Json};
+
+/// Implements serde through `Display` and `FromStr`.
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+pub(crate) use serde_as_text;
+
+macro_rules! validated_text {
+    ($(#[$doc:meta])* $type:ident, $what:literal, $max:literal, $check:path) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub struct $type(SmolStr);
+
+        impl $type {
+            /// The text.
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+
+            fn check(text: &str) -> Result<(), InvalidValue> {
+                match text.len() {
+                    0 => Err("it is empty".to_owned()),
+                    1..=$max => $check(text),
+                    len => Err(format!("it is {len} bytes long, and the limit is {}", $max)),
+                }
+                .map_err(|reason| InvalidValue::new($what, reason))
+            }
+        }
+
+        impl FromStr for $type {
+            type Err = InvalidValue;
+
+            fn from_str(text: &str) -> Result<Self, InvalidValue> {
+                Self::check(text).map(|()| Self(SmolStr::new(text)))
+            }
+        }
+
+        impl AsRef<str> for $type {
+            fn as_ref(&self) -> &str {
+                self.as_str()
+            }
+        }
+
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        serde_as_text!($type);
+    };
+}
+
+validated_text! {
+    /// A kind of work, and the name of its queue: `name`, `module.name`, or
+    /// `language::module.name` for work that a worker in another language does.
+    ///
+    /// It is 1 to 200 bytes of `A-Z a-z 0-9 _ - .` with at most that one prefix, and case matters.
+    /// One *submission* of that kind of work is a [`TaskId`](crate::TaskId).
+    ///
+    /// ```
+    /// let name: taskplane_core::TaskName = "python::reports.render".parse()?;
+    /// assert_eq!(name.language(), "python");
+    /// # Ok::<(), taskplane_core::InvalidValue>(())
+    /// ```
+    TaskName, "task name", 200, check_task_name
+}
+
+validated_text! {
+    /// Makes a submit safe to repeat: 1 to 255 bytes of UTF-8 without control characters, chosen by
+    /// the caller. Each [`Principal`] has keys of its own.
+    IdempotencyKey, "idempotency key", 255, check_printable
+}
+
+validated_text! {
+    /// Identifies the request that holds an [`IdempotencyKey`]: 1 to 255 bytes of UTF-8 without
+    /// control characters.
+    MessageId, "message id", 255, check_printable
+}
+
+validated_text! {
+    /// Who submits, a tenant or an API client: 1 to 128 bytes of UTF-8 without control characters.
+    Principal, "principal", 128, check_printable
+}
+
+impl TaskName {
+    /// Like `parse`, but never allocates.
+    pub fn from_static(text: &'static str) -> Result<Self, InvalidValue> {
+        Self::check(text).map(|()| Self(SmolStr::new_static(text)))
+    }
+
+    /// What stands before `::`, or `""` if there is no prefix.
+    pub fn language(&self) -> &str {
+        self.0.split_once(':').map_or("", |(language, _)| language)
+    }
+}
+
+impl MessageId {
+    /// A digest of name and payload that ignores white space and the order of object keys.
+    /// It is stored with keys, so it is the same in every release.
+    pub fn digest(name: &TaskName, payload: &Json) -> Self {
+        let mut hex = String::with_capacity(32);
+        for byte in &payload.digest(name.as_str())[..16] {
+            write!(hex, "{byte:02x}").expect("writing to a String cannot fail");
+        }
+        Self(hex.into())
+    }
+}
+
+/// `default`: the owner of every submit that names no principal.
+impl Default for Principal {
+    fn default() -> Self {
+        Self(SmolStr::new_inline("default"))
+    }
+}
+
+fn check_task_name(text: &str) -> Result<(), String> {
+    let check_part = |part: &str| {
+        let allowed = |c: &char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.');
+        match part.chars().find(|c| !allowed(c)) {
+            Some(c) => Err(format!(
+                "{text:?} holds {c:?}; use A-Z a-z 0-9 _ - . and at most one `language::` prefix"
+            )),
+            None if part.is_empty() => Err(format!("{text:?} needs text on both sides of `::`")),
+            None => Ok(()),
+        }
+    };
+    match text.bytes().position(|byte| byte == b':') {
+        Some(at) if text[at..].starts_with("::") => {
+            check_part(&text[..at]).and_then(|()| check_part(&text[at + 2..]))
+        }
+        _ => check_part(text),
+    }
+}
+
+fn check_printable(text: &str) -> Result<(), String> {
+    match text.char_indices().find(|(_, c)| c.is_control()) {
+        Some((at, c)) => Err(format!("it holds the control character {c:?} at byte {at}")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,180 @@
+//! The [`TaskStore`] trait, and what its methods take and give.
+
+mod control;
+mod follow;
+mod keys;
+mod listing;
+mod log;
+mod tasks;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::stream::BoxStream;
+
+pub use control::{Control, PutControl};
+pub use keys::{IdempotencyClaim, KeyClaim};
+pub use listing::{ListTasks, Page, Scan, Scanned, TaskFilter};
+pub use log::{Append, EventBatch, EventRead, ReadEvents};
+pub use tasks::{Commit, Create, Created, StoreInfo, StoredTask, Update, Watch};
+
+use crate::{BackendError, Bytes, EventItem, TaskId, TaskRecord};
+
+/// Wake-ups that say "this may have changed; read it again".
+///
+/// Every change after the watch was made is followed by a wake-up, also across a reconnect.
+/// Wake-ups may be merged or spurious, so a slow watcher costs nothing and holds up no one. The
+/// stream does not end while the store lives.
+pub type Changes = BoxStream<'static, ()>;
+
+/// Keeps tasks, their idempotency keys and their event logs. The store is the truth about a task.
+///
+/// Every store keeps these rules, which `taskplane_testkit::store_suite!` checks:
+///
+/// - A read sees every write that was confirmed before it began.
+/// - Whenever a record is written, [`TaskRecord::event_since`] is logged in the same write.
+/// - No write changes a terminal record.
+/// - A task's log goes when the task goes. Its key stays until it expires or is released.
+///
+/// Dropping a call is like losing its reply: the write may or may not happen, and nothing leaks.
+/// Methods added in later releases will have default bodies.
+#[async_trait]
+pub trait TaskStore: Send + Sync + 'static {
+    /// The store's identity and limits.
+    fn info(&self) -> StoreInfo;
+
+    /// Writes a new task and claims its key, if it has one. A held key always names a task that was
+    /// written. Sending a create again after a lost reply answers [`Created::New`] with the task as
+    /// it stands.
+    ///
+    /// It evicts only terminal tasks to make room, and otherwise fails with
+    /// [`ErrorKind::Full`](crate::ErrorKind::Full).
+    async fn create(&self, request: Create) -> Result<Created, BackendError>;
+
+    /// Finishes a [`create`](Self::create) whose caller may have died between writing the task and
+    /// claiming its key. Answers `false`, having removed the task, if another task holds the key.
+    /// A task older than the key TTL is taken as settled.
+    ///
+    /// The default suits a store that writes task and key atomically.
+    async fn settle_key(&self, task: &StoredTask) -> Result<bool, BackendError> {
+        let _ = task;
+        Ok(true)
+    }
+
+    /// Replaces a record if it is still at the revision that was read, and is not terminal. Never
+    /// brings back a task that is gone. Appended events do not change the revision, so a handler
+    /// that emits without pause cannot starve a cancel.
+    async fn update(&self, request: Update<'_>) -> Result<Commit<StoredTask>, BackendError>;
+
+    /// Inserts or replaces a record whatever its revision, and claims no key. A terminal record
+    /// stays: saving another over it answers [`Commit::Superseded`]. The runtime never calls this.
+    async fn save(&self, record: TaskRecord) -> Result<Commit<StoredTask>, BackendError>;
+
+    /// The task, or `None` if it never was or is gone.
+    async fn get(&self, id: TaskId) -> Result<Option<StoredTask>, BackendError>;
+
+    /// Removes a task and its log, and says whether it was there. Its key stays held.
+    async fn delete(&self, id: TaskId) -> Result<bool, BackendError>;
+
+    /// One page of tasks, newest first by the last write to their record. A task that stays
+    /// unchanged throughout a walk appears exactly once. A page may be short, even empty, and still
+    /// have a token.
+    ///
+    /// A bad token fails with [`ErrorKind::InvalidRequest`](crate::ErrorKind::InvalidRequest).
+    async fn list(&self, request: &ListTasks) -> Result<Page, BackendError>;
+
+    /// How many tasks match. With a filter this may have to visit every task.
+    async fn count(&self, filter: &TaskFilter) -> Result<u64, BackendError>;
+
+    /// Unfinished tasks in the order of the last write to their record, oldest first. A task that
+    /// changes moves to the end, so a walk that reaches the end has met every task that is
+    /// unfinished then, and can later go on from there to meet only what has changed.
+    async fn scan_unfinished(&self, request: &Scan) -> Result<Scanned, BackendError>;
+
+    /// Claims a key, atomically. A replay does not extend it, and an expired key is free at once.
+    async fn claim_idempotency_key(
+        &self,
+        claim: &KeyClaim,
+    ) -> Result<IdempotencyClaim, BackendError>;
+
+    /// Frees a key if `claim`'s task holds it, and says whether it did.
+    async fn release_idempotency_key(&self, claim: &KeyClaim) -> Result<bool, BackendError>;
+
+    /// Appends an event and answers its position, or [`Commit::Superseded`] unless the event's
+    /// attempt [is running](TaskRecord::is_running). The oldest events make way at the log's cap.
+    async fn append_event(&self, request: Append) -> Result<Commit<u64>, BackendError>;
+
+    /// The events after a position, a gap if the next one has been dropped, or "no such task".
+    async fn read_events(&self, request: &ReadEvents) -> Result<EventRead, BackendError>;
+
+    /// The oldest position still held, or `None` for an unknown task.
+    async fn earliest_event_seq(&self, id: TaskId) -> Result<Option<u64>, BackendError> {
+        Ok(match self.read_events(&ReadEvents::new(id, 0).with_limit(1)).await? {
+            EventRead::Events(_) => Some(1),
+            EventRead::Gap(gap) => Some(gap.last + 1),
+            EventRead::NoSuchTask => None,
+        })
+    }
+
+    /// Whether a reader who has seen everything up to position `seen` can resume without a hole.
+    /// False for an unknown task and for a position beyond the end.
+    async fn event_log_covers(&self, id: TaskId, seen: u64) -> Result<bool, BackendError> {
+        let read = self.read_events(&ReadEvents::new(id, seen).with_limit(1)).await?;
+        Ok(matches!(read, EventRead::Events(batch) if seen <= batch.last_seq))
+    }
+
+    /// Pushes a wake-up when a task changes or is removed. The task need not exist.
+    async fn watch(&self, request: Watch) -> Result<Changes, BackendError>;
+
+    /// The events after position `after`, and then each new one as it is written.
+    ///
+    /// The stream ends after the terminal event, or when the task is gone. It may be polled again
+    /// after an error, and carries on where it was. A position beyond the end is an
+    /// [`ErrorKind::InvalidRequest`](crate::ErrorKind::InvalidRequest), and ends the stream.
+    fn follow_events(
+        self: Arc<Self>,
+        id: TaskId,
+        after: u64,
+    ) -> BoxStream<'static, Result<EventItem, BackendError>> {
+        follow::follow(self, id, after)
+    }
+
+    /// Removes what has expired, and answers how many tasks that was. A store whose server expires
+    /// tasks by itself does not count those.
+    async fn run_eviction(&self) -> Result<usize, BackendError>;
+
+    /// A small named record, such as a pause flag or a schedule's last tick. These never expire.
+    async fn get_control(&self, name: &str) -> Result<Option<Control>, BackendError>;
+
+    /// Writes a control record by compare-and-set, and answers its new revision.
+    async fn put_control(&self, request: PutControl) -> Result<Commit<u64>, BackendError>;
+
+    /// Pushes a wake-up when a control record is written. The record need not exist.
+    async fn watch_control(&self, name: &str) -> Result<Changes, BackendError>;
+
+    /// A few kilobytes at most from which [`from_hint`](Self::from_hint) rebuilds `task`. They
+    /// travel with the invocation, and spare the worker a read. The default gives none.
+    fn to_hint(&self, task: &StoredTask) -> Option<Bytes> {
+        let _ = task;
+        None
+    }
+
+    /// The task as it was when the hint was made, or `None` for bytes that are no hint. It may be
+    /// out of date, which the first [`update`](Self::update) finds out.
+    #[expect(clippy::wrong_self_convention, reason = "it is the inverse of `to_hint`")]
+    fn from_hint(&self, hint: &[u8]) -> Option<StoredTask> {
+        let _ = hint;
+        None
+    }
+
+    /// Succeeds if the store can serve calls now.
+    async fn ping(&self) -> Result<(), BackendError> {
+        Ok(())
+    }
+}
+
+impl std::fmt::Debug for dyn TaskStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("TaskStore").field(&self.info().id).finish()
+    }
+}

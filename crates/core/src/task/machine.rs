@@ -1,0 +1,215 @@
+//! The rules by which a task's record changes.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::record::Setbacks;
+use super::{Failure, FailureKind, Holder, TaskRecord, TaskState};
+use crate::clock::later;
+use crate::{Json, RetryPolicy};
+
+/// A task fails once this many workers have died under it.
+pub const MAX_DEATHS: usize = 5;
+
+/// Something that happens to a task. An input that names an attempt is refused unless that attempt
+/// is the running one: this is the fence against superseded workers.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Input {
+    /// A worker begins an attempt at a waiting task that is due.
+    Start {
+        /// The dispatch that was delivered.
+        dispatch: u32,
+        /// The delivery.
+        holder: Holder,
+    },
+    /// The handler returned a result.
+    Complete {
+        /// The attempt that ran.
+        attempt: u32,
+        /// Its result.
+        result: Json,
+    },
+    /// The attempt failed. The task waits for another, or fails if the policy allows none.
+    Fail {
+        /// The attempt that ran.
+        attempt: u32,
+        /// The class of the failure.
+        kind: FailureKind,
+        /// What happened.
+        message: String,
+        /// Decides whether and when to try again.
+        policy: RetryPolicy,
+        /// A random number from 0 to 1.
+        jitter: f64,
+    },
+    /// The worker hands the task back without spending an attempt.
+    Release {
+        /// The attempt that ran.
+        attempt: u32,
+        /// The earliest next start.
+        due_at: Timestamp,
+    },
+    /// The attempt's lease ran out, so its worker is presumed dead. The dispatch stays, for the
+    /// delivery that found this out to start.
+    Abandon {
+        /// The attempt that ran.
+        attempt: u32,
+    },
+    /// The worker of an abandoned attempt is alive after all, so that was no death.
+    Pardon {
+        /// The abandoned attempt.
+        attempt: u32,
+    },
+    /// Queues the task anew, because its invocation is lost or has to wait.
+    Redispatch {
+        /// The dispatch to replace.
+        dispatch: u32,
+        /// The next start, unless the task is due later than this.
+        due_at: Timestamp,
+    },
+    /// Cancels the task, waiting or running.
+    Cancel,
+    /// Cancels the task if it is waiting.
+    Purge,
+    /// Rejects the task if it is waiting, and cancels it if it is running.
+    Revoke,
+    /// Rejects a task that the broker refused, unless somebody else has dispatched or started it.
+    Unroutable {
+        /// What the broker said.
+        message: String,
+    },
+}
+
+/// Why an [`Input`] does not apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refused {
+    /// A terminal record never changes.
+    #[error("the task has ended")]
+    Terminal,
+    /// The input is about an attempt or a dispatch that is no longer the task's.
+    #[error("the attempt or dispatch has been superseded")]
+    Superseded,
+    /// The input is for a task that waits.
+    #[error("the task has started")]
+    Started,
+    /// Nothing starts early.
+    #[error("the task is not due yet")]
+    NotDue,
+}
+
+/// The record after `input`. The caller writes it by compare-and-set, and routes its invocation if
+/// the dispatch has risen.
+pub fn advance(record: &TaskRecord, input: &Input, now: Timestamp) -> Result<TaskRecord, Refused> {
+    check(record, input, now)?;
+    let mut next = record.clone();
+    next.updated_at = now;
+    match input {
+        Input::Start { dispatch, holder } => {
+            next.state = TaskState::Working;
+            next.dispatch = *dispatch;
+            next.attempt = record.attempt.saturating_add(1);
+            next.holder = Some(*holder);
+        }
+        Input::Complete { result, .. } => {
+            next.state = TaskState::Completed;
+            next.result = Some(result.clone());
+        }
+        Input::Fail { kind, message, policy, jitter, .. } => {
+            next.setbacks().failed_attempts = record.failed_attempts().saturating_add(1);
+            next.note(*kind, message);
+            match policy.delay(next.failed_attempts(), *jitter) {
+                Some(delay) => next.requeue(later(now, delay)),
+                None => next.state = TaskState::Failed,
+            }
+        }
+        Input::Release { due_at, .. } => next.requeue(*due_at),
+        Input::Abandon { attempt } => next.abandon(*attempt),
+        Input::Pardon { attempt } => next.pardon(*attempt),
+        Input::Redispatch { due_at, .. } => next.requeue(record.due_at.max(*due_at)),
+        Input::Cancel => next.state = TaskState::Canceled,
+        Input::Purge => next.end(TaskState::Canceled, FailureKind::Purged, "its queue was purged"),
+        Input::Revoke => {
+            let running = record.state == TaskState::Working;
+            let state = if running { TaskState::Canceled } else { TaskState::Rejected };
+            next.end(state, FailureKind::Revoked, "its principal was revoked");
+        }
+        Input::Unroutable { message } => {
+            next.end(TaskState::Rejected, FailureKind::Unroutable, message);
+        }
+    }
+    if next.state != TaskState::Working {
+        next.holder = None;
+    }
+    Ok(next)
+}
+
+fn check(record: &TaskRecord, input: &Input, now: Timestamp) -> Result<(), Refused> {
+    let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(otherwise) };
+    require(!record.state.is_terminal(), Refused::Terminal)?;
+    let waiting = record.state == TaskState::Submitted;
+    match input {
+        Input::Start { dispatch, .. } => {
+            require(*dispatch >= record.dispatch, Refused::Superseded)?;
+            require(waiting, Refused::Started)?;
+            require(record.due_at <= now, Refused::NotDue)
+        }
+        Input::Complete { attempt, .. }
+        | Input::Fail { attempt, .. }
+        | Input::Release { attempt, .. }
+        | Input::Abandon { attempt } => require(record.is_running(*attempt), Refused::Superseded),
+        Input::Pardon { attempt } => {
+            let presumed_dead =
+                record.setbacks.as_ref().is_some_and(|s| s.deaths.contains(attempt));
+            require(presumed_dead, Refused::Superseded)
+        }
+        Input::Redispatch { dispatch, .. } => {
+            require(*dispatch == record.dispatch, Refused::Superseded)
+        }
+        Input::Cancel | Input::Revoke => Ok(()),
+        Input::Purge => require(waiting, Refused::Started),
+        Input::Unroutable { .. } => {
+            require(record.attempt == 0, Refused::Started)?;
+            require(record.dispatch == 0, Refused::Superseded)
+        }
+    }
+}
+
+impl TaskRecord {
+    fn setbacks(&mut self) -> &mut Setbacks {
+        Arc::make_mut(self.setbacks.get_or_insert_default())
+    }
+
+    fn note(&mut self, kind: FailureKind, message: &str) {
+        let failure = Failure::new(self.attempt, self.updated_at, kind, message);
+        let errors = &mut self.setbacks().errors;
+        errors.push(failure);
+        errors.drain(..errors.len().saturating_sub(Failure::MAX_KEPT));
+    }
+
+    fn end(&mut self, state: TaskState, kind: FailureKind, message: &str) {
+        self.state = state;
+        self.note(kind, message);
+    }
+
+    fn requeue(&mut self, due_at: Timestamp) {
+        self.state = TaskState::Submitted;
+        self.dispatch = self.dispatch.saturating_add(1);
+        self.due_at = due_at.max(self.updated_at);
+    }
+
+    fn abandon(&mut self, attempt: u32) {
+        self.setbacks().deaths.push(attempt);
+        let (state, message) = match self.deaths() {
+            ..MAX_DEATHS => (TaskState::Submitted, "its worker died or lost the lease".to_owned()),
+            deaths => (TaskState::Failed, format!("its worker died under it {deaths} times")),
+        };
+        self.end(state, FailureKind::WorkerDied, &message);
+    }
+
+    fn pardon(&mut self, attempt: u32) {
+        self.setbacks().deaths.retain(|&dead| dead != attempt);
+    }
+}

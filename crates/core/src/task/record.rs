@@ -1,0 +1,326 @@
+//! Everything that is known about one task.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Failure, text_enum};
+use crate::store::KeyClaim;
+use crate::{
+    EventBody, EventKind, IdempotencyKey, InvocationId, Json, MessageId, Principal, Priority,
+    RetryPolicy, TaskId, TaskName,
+};
+
+text_enum! {
+    /// Where a task stands.
+    TaskState, "task state" {
+        /// Waiting for its time, for a worker, or for a retry.
+        Submitted = "submitted",
+        /// An attempt is running.
+        Working = "working",
+        /// It has a result.
+        Completed = "completed",
+        /// Its attempts are used up, or its handler gave up.
+        Failed = "failed",
+        /// Somebody canceled it.
+        Canceled = "canceled",
+        /// It was turned away while it waited.
+        Rejected = "rejected",
+    }
+}
+
+impl TaskState {
+    /// Whether the task has ended. A terminal record never changes.
+    pub const fn is_terminal(self) -> bool {
+        !matches!(self, Self::Submitted | Self::Working)
+    }
+}
+
+/// The delivery that started the running attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Holder {
+    /// The broker's number for the message.
+    pub message: u64,
+    /// Which delivery of that message it was.
+    pub delivery: u32,
+    /// Chosen at random by the worker, which knows its own write by it when the reply is lost.
+    pub token: u32,
+}
+
+impl Holder {
+    /// See the fields.
+    pub const fn new(message: u64, delivery: u32, token: u32) -> Self {
+        Self { message, delivery, token }
+    }
+}
+
+/// What a submit says about a task. Set the fields you need, then call
+/// [`submitted`](Self::submitted).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NewTask {
+    /// A new id, unless you set another.
+    pub id: TaskId,
+    /// The kind of work.
+    pub name: TaskName,
+    /// The handler's argument.
+    pub payload: Json,
+    /// The owner.
+    pub principal: Principal,
+    /// Its share of the turns.
+    pub priority: Priority,
+    /// The earliest start.
+    pub not_before: Option<Timestamp>,
+    /// The key to claim, and the message that claims it.
+    pub key: Option<(IdempotencyKey, MessageId)>,
+    /// Overrides the handler's policy.
+    pub retry: Option<RetryPolicy>,
+    /// Overrides the handler's limit on one attempt.
+    pub timeout: Option<Duration>,
+    /// The failed task that this one repeats.
+    pub retry_of: Option<TaskId>,
+    /// The W3C `traceparent` of the submit.
+    pub traceparent: Option<String>,
+    /// The generation of the snapshot that admitted it.
+    pub generation: Option<u64>,
+}
+
+impl NewTask {
+    /// A task of the default principal, due at once.
+    pub fn new(name: TaskName, payload: Json) -> Self {
+        Self {
+            id: TaskId::new(),
+            name,
+            payload,
+            principal: Principal::default(),
+            priority: Priority::default(),
+            not_before: None,
+            key: None,
+            retry: None,
+            timeout: None,
+            retry_of: None,
+            traceparent: None,
+            generation: None,
+        }
+    }
+
+    /// The task's first record.
+    pub fn submitted(self, now: Timestamp) -> TaskRecord {
+        let Self { key, retry, timeout, retry_of, traceparent, generation, .. } = self;
+        let unknown = BTreeMap::new();
+        let options = Options { key, retry, timeout, retry_of, traceparent, generation, unknown };
+        TaskRecord {
+            id: self.id,
+            name: self.name,
+            principal: self.principal,
+            payload: self.payload,
+            priority: self.priority,
+            options: shared_unless_default(options),
+            state: TaskState::Submitted,
+            created_at: now,
+            updated_at: now,
+            due_at: self.not_before.map_or(now, |time| time.max(now)),
+            dispatch: 0,
+            attempt: 0,
+            holder: None,
+            result: None,
+            setbacks: None,
+        }
+    }
+}
+
+/// What few tasks have and none changes, kept apart so that the usual record stays small.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Options {
+    pub(super) key: Option<(IdempotencyKey, MessageId)>,
+    pub(super) retry: Option<RetryPolicy>,
+    pub(super) timeout: Option<Duration>,
+    pub(super) retry_of: Option<TaskId>,
+    pub(super) traceparent: Option<String>,
+    pub(super) generation: Option<u64>,
+    /// Stored fields of a later release.
+    pub(super) unknown: BTreeMap<String, Json>,
+}
+
+/// What has gone wrong so far.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Setbacks {
+    pub(super) failed_attempts: u32,
+    /// The attempts whose worker is presumed dead.
+    pub(super) deaths: Vec<u32>,
+    pub(super) errors: Vec<Failure>,
+}
+
+pub(super) fn shared_unless_default<T: Default + PartialEq>(value: T) -> Option<Arc<T>> {
+    (value != T::default()).then(|| Arc::new(value))
+}
+
+/// The truth about one task. It is made by [`NewTask`] and changed by [`advance`](crate::advance).
+///
+/// A store that writes bytes keeps [`encode`](Self::encode)'s, and so keeps fields added later.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TaskRecord {
+    pub(super) id: TaskId,
+    pub(super) name: TaskName,
+    pub(super) principal: Principal,
+    pub(super) payload: Json,
+    pub(super) priority: Priority,
+    pub(super) options: Option<Arc<Options>>,
+    pub(super) state: TaskState,
+    pub(super) created_at: Timestamp,
+    pub(super) updated_at: Timestamp,
+    pub(super) due_at: Timestamp,
+    pub(super) dispatch: u32,
+    pub(super) attempt: u32,
+    pub(super) holder: Option<Holder>,
+    pub(super) result: Option<Json>,
+    pub(super) setbacks: Option<Arc<Setbacks>>,
+}
+
+impl TaskRecord {
+    /// The task's id.
+    pub fn id(&self) -> TaskId {
+        self.id
+    }
+
+    /// The kind of work.
+    pub fn name(&self) -> &TaskName {
+        &self.name
+    }
+
+    /// The owner.
+    pub fn principal(&self) -> &Principal {
+        &self.principal
+    }
+
+    /// The handler's argument.
+    pub fn payload(&self) -> &Json {
+        &self.payload
+    }
+
+    /// Its share of the turns.
+    pub fn priority(&self) -> Priority {
+        self.priority
+    }
+
+    /// Where it stands.
+    pub fn state(&self) -> TaskState {
+        self.state
+    }
+
+    /// When it was submitted.
+    pub fn created_at(&self) -> Timestamp {
+        self.created_at
+    }
+
+    /// When the record last changed; for a terminal task, when it ended.
+    pub fn updated_at(&self) -> Timestamp {
+        self.updated_at
+    }
+
+    /// The earliest start of its current dispatch.
+    pub fn due_at(&self) -> Timestamp {
+        self.due_at
+    }
+
+    /// Its current dispatch. Deliveries of earlier ones start nothing.
+    pub fn invocation(&self) -> InvocationId {
+        InvocationId::of(self.id, self.dispatch)
+    }
+
+    /// How many attempts have started, which is also the number of the latest.
+    pub fn attempts(&self) -> u32 {
+        self.attempt
+    }
+
+    /// How many attempts count against the retry policy. One that was handed back, or whose worker
+    /// died, does not.
+    pub fn failed_attempts(&self) -> u32 {
+        self.setbacks.as_ref().map_or(0, |setbacks| setbacks.failed_attempts)
+    }
+
+    /// How many workers have died under it.
+    pub fn deaths(&self) -> usize {
+        self.setbacks.as_ref().map_or(0, |setbacks| setbacks.deaths.len())
+    }
+
+    /// Its latest failures, oldest first. The last one says why a task failed or was rejected.
+    pub fn errors(&self) -> &[Failure] {
+        self.setbacks.as_ref().map_or(&[], |setbacks| &setbacks.errors)
+    }
+
+    /// The delivery that started the running attempt.
+    pub fn holder(&self) -> Option<Holder> {
+        self.holder
+    }
+
+    /// Whether `attempt` is the running one, and so may still write.
+    pub fn is_running(&self, attempt: u32) -> bool {
+        self.state == TaskState::Working && self.attempt == attempt
+    }
+
+    /// The result of a completed task.
+    pub fn result(&self) -> Option<&Json> {
+        self.result.as_ref()
+    }
+
+    /// The key that it was submitted under.
+    pub fn idempotency_key(&self) -> Option<&IdempotencyKey> {
+        self.options.as_ref()?.key.as_ref().map(|(key, _)| key)
+    }
+
+    /// The claim that creating this task makes.
+    pub fn key_claim(&self) -> Option<KeyClaim> {
+        let (key, message) = self.options.as_ref()?.key.clone()?;
+        Some(KeyClaim::new(self.principal.clone(), key, message, self.id))
+    }
+
+    /// The policy that the submit chose over the handler's.
+    pub fn retry_policy(&self) -> Option<RetryPolicy> {
+        self.options.as_ref()?.retry
+    }
+
+    /// The limit on one attempt that the submit chose over the handler's.
+    pub fn timeout(&self) -> Option<Duration> {
+        self.options.as_ref()?.timeout
+    }
+
+    /// The failed task that this one repeats.
+    pub fn retry_of(&self) -> Option<TaskId> {
+        self.options.as_ref()?.retry_of
+    }
+
+    /// The W3C `traceparent` of the submit.
+    pub fn traceparent(&self) -> Option<&str> {
+        self.options.as_ref()?.traceparent.as_deref()
+    }
+
+    /// The generation of the snapshot that admitted it.
+    pub fn generation(&self) -> Option<u64> {
+        self.options.as_ref()?.generation
+    }
+
+    /// The event that a store logs, in the same write, when this record replaces `previous`.
+    /// There is none if neither the state nor the attempt differs.
+    pub fn event_since(&self, previous: Option<&Self>) -> Option<EventBody> {
+        if previous.is_some_and(|old| (old.state, old.attempt) == (self.state, self.attempt)) {
+            return None;
+        }
+        let kind = match self.state {
+            TaskState::Submitted if self.attempt == 0 => EventKind::Submitted,
+            TaskState::Submitted => EventKind::Requeued,
+            TaskState::Working => EventKind::Started,
+            TaskState::Completed => EventKind::Completed,
+            TaskState::Failed => EventKind::Failed,
+            TaskState::Canceled => EventKind::Canceled,
+            TaskState::Rejected => EventKind::Rejected,
+        };
+        let known = previous.and_then(|old| old.errors().last());
+        let reason = self.errors().last().filter(|&failure| Some(failure) != known);
+        let data = reason.and_then(|failure| Json::encode(&failure.message).ok());
+        Some(EventBody { at: self.updated_at, attempt: self.attempt, kind, data })
+    }
+}

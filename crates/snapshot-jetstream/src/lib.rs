@@ -1,0 +1,1 @@
+//! A source of admission snapshots on a NATS JetStream key-value bucket.

@@ -1,0 +1,1 @@
+//! Admission from local memory, kept fresh from a source of per-principal snapshots.

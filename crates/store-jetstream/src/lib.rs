@@ -1,0 +1,1 @@
+//! A durable task store on NATS JetStream.

@@ -1,0 +1,1 @@
+//! A sharded in-memory task store with idempotency keys and bounded event logs.

@@ -1,0 +1,1 @@
+//! Background tasks with idempotent submits and resumable events, in memory or on NATS JetStream.

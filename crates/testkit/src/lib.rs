@@ -1,0 +1,1 @@
+//! Conformance suites and fault-injecting wrappers for taskplane back ends.
