@@ -1,1 +1,30 @@
-//! Admission from local memory, kept fresh from a source of per-principal snapshots.
+#![doc = include_str!("../README.md")]
+
+mod admin;
+mod admission;
+mod api_key;
+mod config;
+mod denial;
+mod grant;
+mod manager;
+mod map;
+mod memory;
+mod rate;
+mod readiness;
+mod source;
+
+pub use jiff::SignedDuration;
+pub use taskplane_core::{BackendError, Clock, Principal, TaskName};
+
+pub use admin::{AdminError, Change, GrantEdit, PrincipalRecord, SnapshotAdmin};
+pub use admission::{Admission, Admitted};
+pub use api_key::{ApiKey, KeyHash};
+pub use config::{SnapshotManagerConfig, SnapshotManagerConfigError, TrackedPrincipals};
+pub use denial::Denial;
+pub use grant::{Grant, NamePattern};
+pub use manager::{SnapshotManager, SnapshotManagerHandle, SnapshotStats};
+pub use map::SnapshotMap;
+pub use memory::InMemorySource;
+pub use rate::RateLimit;
+pub use readiness::Readiness;
+pub use source::{Push, Resolution, Snapshot, SnapshotSource, Subscription};

@@ -1,0 +1,61 @@
+//! Why admission says no.
+
+use std::time::Duration;
+
+/// The wait suggested when it depends on the source, whose recovery nobody can foretell.
+const SOURCE_RETRY: Duration = Duration::from_secs(1);
+
+/// Why a principal was not admitted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Denial {
+    /// This instance has no answer about the principal yet.
+    #[error("admission has not loaded yet; try again shortly")]
+    NotLoaded,
+    /// The source has no row for the principal, or this instance does not track it.
+    #[error("the principal is unknown")]
+    Unknown,
+    /// The principal was revoked.
+    #[error("the principal is revoked")]
+    Revoked,
+    /// The principal's snapshot ran out before the source renewed it.
+    #[error("the principal's snapshot has expired and could not be renewed; try again shortly")]
+    Expired,
+    /// The grant does not cover the request.
+    #[error("the principal's grant does not permit this")]
+    NotPermitted,
+    /// The payload is larger than the grant allows.
+    #[error("the payload is {size} bytes, and the principal's limit is {limit}")]
+    TooLarge {
+        /// The payload's size in bytes.
+        size: usize,
+        /// The largest size allowed.
+        limit: usize,
+    },
+    /// The principal has used up its rate on this instance.
+    #[error("the principal is over its rate limit; try again in {retry_after:?}")]
+    RateLimited {
+        /// How long it is until one more submit is allowed.
+        retry_after: Duration,
+    },
+    /// The API key is not one of a live principal.
+    #[error("the API key is not valid")]
+    BadKey,
+}
+
+impl Denial {
+    /// Whether the same request may pass later with nobody changing a grant. That includes
+    /// [`Unknown`](Self::Unknown), which a lagging source can cause.
+    pub fn is_retryable(&self) -> bool {
+        matches!(self, Self::NotLoaded | Self::Unknown | Self::Expired | Self::RateLimited { .. })
+    }
+
+    /// How long to wait before a retry, where waiting is likely to help.
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::RateLimited { retry_after } => Some(*retry_after),
+            Self::NotLoaded | Self::Expired => Some(SOURCE_RETRY),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! The local memory that admission reads, and the generation rules that guard it.
+
+use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use dashmap::DashMap;
+use jiff::Timestamp;
+use taskplane_core::{Clock, Principal};
+use tokio::sync::watch;
+
+use crate::rate::Limiter;
+use crate::{Denial, Grant, Resolution, Snapshot};
+
+const DEFAULT_GENERATION_CAPACITY: usize = 1_000_000;
+
+/// One instance's snapshots, and the highest generation that it has seen of each principal.
+///
+/// Hand it to [`SnapshotManager::spawn`](crate::SnapshotManager::spawn), which becomes its only
+/// writer, and read it through [`Admission`](crate::Admission).
+pub struct SnapshotMap {
+    entries: DashMap<Principal, Entry, foldhash::fast::RandomState>,
+    /// `DashMap::len` would lock every shard.
+    len: AtomicUsize,
+    pub(crate) capacity: usize,
+    pub(crate) clock: Clock,
+    pub(crate) revocations: watch::Sender<u64>,
+}
+
+impl SnapshotMap {
+    /// An empty map with a generation capacity of 1,000,000, on the system's time.
+    pub fn new() -> Self {
+        Self {
+            entries: DashMap::default(),
+            len: AtomicUsize::new(0),
+            capacity: DEFAULT_GENERATION_CAPACITY,
+            clock: Clock::system(),
+            revocations: watch::Sender::new(0),
+        }
+    }
+
+    /// Sets how many principals the map can remember; nothing is allocated ahead. A full map refuses
+    /// new principals, since forgetting a generation could let an old grant back in.
+    #[must_use]
+    pub fn with_generation_capacity(self, capacity: usize) -> Self {
+        Self { capacity, ..self }
+    }
+
+    /// Judges expiry by `clock` rather than by the system's time.
+    #[must_use]
+    pub fn with_clock(self, clock: Clock) -> Self {
+        Self { clock, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn read<T>(&self, who: &Principal, look: impl FnOnce(&Entry) -> T) -> Option<T> {
+        self.entries.get(who).map(|entry| look(&entry))
+    }
+
+    /// Makes room for a principal that awaits its first answer. False if the map is full.
+    pub(crate) fn reserve(&self, principal: &Principal) -> bool {
+        if let Some(mut remembered) = self.entries.get_mut(principal) {
+            remembered.standing = Standing::NotLoaded;
+        } else if self.len.load(Relaxed) < self.capacity {
+            self.entries.insert(principal.clone(), Entry::default());
+            self.len.fetch_add(1, Relaxed);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    /// Stops admitting the principal, and gives its room back unless it has a generation.
+    pub(crate) fn release(&self, principal: &Principal) {
+        self.install(principal, Resolution::Unknown);
+        if self.entries.remove_if(principal, |_, entry| entry.generation.is_none()).is_some() {
+            self.len.fetch_sub(1, Relaxed);
+        }
+    }
+
+    /// Offers an answer about a principal for which room was reserved.
+    pub(crate) fn install(&self, principal: &Principal, resolution: Resolution) -> Verdict {
+        let Some(mut entry) = self.entries.get_mut(principal) else { return Verdict::Refused };
+        let revoked_before = entry.revoked_through;
+        let verdict = entry.offer(resolution);
+        let newly_revoked = entry.revoked_through > revoked_before;
+        drop(entry);
+        if newly_revoked {
+            self.revocations.send_modify(|count| *count += 1);
+        }
+        verdict
+    }
+
+    pub(crate) fn held(&self, principal: &Principal) -> Held {
+        let held = self.read(principal, |entry| match &entry.standing {
+            Standing::NotLoaded => Held::Nothing,
+            Standing::Live(live) => Held::Snapshot { valid_until: live.valid_until },
+            Standing::Revoked => Held::Tombstone,
+            Standing::Unknown => Held::Absence,
+        });
+        held.unwrap_or(Held::Nothing)
+    }
+}
+
+impl Default for SnapshotMap {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for SnapshotMap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SnapshotMap")
+            .field("len", &self.len)
+            .field("capacity", &self.capacity)
+            .finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Accepted,
+    Refused,
+}
+
+/// The kind of answer that the map holds about a principal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Held {
+    Nothing,
+    Snapshot { valid_until: Timestamp },
+    Tombstone,
+    Absence,
+}
+
+#[derive(Default)]
+pub(crate) struct Entry {
+    standing: Standing,
+    /// The highest generation accepted, of a snapshot or a tombstone.
+    generation: Option<u64>,
+    pub(crate) revoked_through: Option<u64>,
+    /// Outside `standing`, so that spent tokens stay spent through a refresh or an absence.
+    pub(crate) limiter: Option<Box<Limiter>>,
+}
+
+#[derive(Default)]
+enum Standing {
+    #[default]
+    NotLoaded,
+    Live(Live),
+    Revoked,
+    Unknown,
+}
+
+/// A snapshot, laid out so that a plain lookup follows no pointer.
+pub(crate) struct Live {
+    pub(crate) generation: u64,
+    pub(crate) valid_until: Timestamp,
+    pub(crate) operator: bool,
+    pub(crate) grant: Box<Grant>,
+}
+
+impl Entry {
+    /// The snapshot, expired or not, or why there is none.
+    #[inline]
+    pub(crate) fn snapshot(&self) -> Result<&Live, Denial> {
+        match &self.standing {
+            Standing::Live(live) => Ok(live),
+            Standing::NotLoaded => Err(Denial::NotLoaded),
+            Standing::Revoked => Err(Denial::Revoked),
+            Standing::Unknown => Err(Denial::Unknown),
+        }
+    }
+
+    fn offer(&mut self, resolution: Resolution) -> Verdict {
+        match resolution {
+            Resolution::Present(snapshot) => {
+                let offered = Some(snapshot.generation);
+                if offered < self.generation || offered <= self.revoked_through {
+                    return Verdict::Refused;
+                }
+                self.accept(snapshot);
+            }
+            Resolution::Revoked { generation } => {
+                if Some(generation) < self.generation {
+                    return Verdict::Refused;
+                }
+                self.generation = Some(generation);
+                self.revoked_through = Some(generation);
+                self.standing = Standing::Revoked;
+            }
+            Resolution::Unknown => self.standing = Standing::Unknown,
+        }
+        Verdict::Accepted
+    }
+
+    fn accept(&mut self, snapshot: Snapshot) {
+        let Snapshot { generation, mut valid_until, grant, revoked_through } = snapshot;
+        if let Standing::Live(held) = &self.standing
+            && held.generation == generation
+        {
+            // A late copy of the same snapshot must not shorten its life.
+            valid_until = valid_until.max(held.valid_until);
+        }
+        if self.limiter.as_ref().map(|limiter| limiter.limit) != grant.rate {
+            self.limiter = grant.rate.map(|rate| Box::new(Limiter::new(rate)));
+        }
+        // A live snapshot can only tell of a tombstone that came before it.
+        let lifted = revoked_through.filter(|&tombstone| tombstone < generation);
+        self.revoked_through = self.revoked_through.max(lifted);
+        self.generation = Some(generation);
+        let operator = grant.operator;
+        self.standing =
+            Standing::Live(Live { generation, valid_until, operator, grant: Box::new(grant) });
+    }
+}
