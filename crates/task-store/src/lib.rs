@@ -1,1 +1,14 @@
-//! A sharded in-memory task store with idempotency keys and bounded event logs.
+#![doc = include_str!("../README.md")]
+
+mod config;
+mod controls;
+mod keys;
+mod log;
+mod order;
+mod slots;
+mod store;
+mod tasks;
+mod watchers;
+
+pub use config::TaskStoreConfig;
+pub use store::InMemoryTaskStore;

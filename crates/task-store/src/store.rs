@@ -1,0 +1,264 @@
+//! The [`TaskStore`] that ties tasks, keys and control records together.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use async_trait::async_trait;
+use taskplane_core::store::{
+    Append, Changes, Commit, Control, Create, Created, EventRead, KeyClaim, ListTasks, Page,
+    PutControl, ReadEvents, Scan, Scanned, StoreInfo, StoredTask, TaskFilter, Update, Watch,
+};
+use taskplane_core::{BackendError, IdempotencyClaim, InvalidValue, TaskId, TaskRecord, TaskStore};
+use tokio::task::yield_now;
+use tokio::time::Instant;
+
+use crate::TaskStoreConfig;
+use crate::controls::Controls;
+use crate::keys::{Bid, Keys};
+use crate::tasks::Tasks;
+
+/// How many tasks, and how many keys, a sweep removes in one go.
+const SWEEP_BATCH: usize = 256;
+
+/// A [`TaskStore`] in this process's memory. Share it in an [`Arc`].
+///
+/// It spawns nothing, so it can be made outside a tokio runtime. Every call is cancel-safe, and a
+/// write that has been polled has happened. See the [crate docs](crate) for an example.
+pub struct InMemoryTaskStore {
+    id: String,
+    config: TaskStoreConfig,
+    tasks: Tasks,
+    keys: Keys,
+    controls: Controls,
+    writes_since_sweep: AtomicU64,
+}
+
+/// What one batch of a sweep did.
+struct Swept {
+    tasks: usize,
+    /// Whether it stopped at the batch's limit.
+    more: bool,
+}
+
+impl InMemoryTaskStore {
+    /// An empty store with the default limits.
+    pub fn new() -> Self {
+        Self::with_config(TaskStoreConfig::default())
+    }
+
+    /// An empty store with these limits. Logs a warning if keys expire sooner than tasks.
+    pub fn with_config(config: TaskStoreConfig) -> Self {
+        if config.tasks_outlive_keys() {
+            tracing::warn!(
+                idempotency_key_ttl = ?config.idempotency_key_ttl,
+                task_ttl = ?config.task_ttl,
+                "idempotency_key_ttl is shorter than task_ttl, so a resubmit can repeat a task \
+                 whose result is still held"
+            );
+        }
+        Self {
+            id: format!("memory-{}", TaskId::new()),
+            tasks: Tasks::new(&config),
+            keys: Keys::new(config.max_idempotency_keys),
+            controls: Controls::new(),
+            writes_since_sweep: AtomicU64::new(0),
+            config,
+        }
+    }
+
+    fn create_with_key(
+        &self,
+        record: &Arc<TaskRecord>,
+        claim: &KeyClaim,
+    ) -> Result<Created, BackendError> {
+        if let Some(resent) = self.tasks.get(record.id()) {
+            return Ok(Created::New(resent));
+        }
+        let ttl = match record.retry_of() {
+            Some(_) if self.config.tasks_outlive_keys() => self.config.task_ttl,
+            _ => self.config.idempotency_key_ttl,
+        };
+        let write = || self.tasks.create(Arc::clone(record));
+        Ok(match self.keys.bid(claim, ttl, write)? {
+            Bid::Won(task) => Created::New(task),
+            // The caller claimed the key beforehand, or its first send has just landed.
+            Bid::Replay(id) if id == record.id() => Created::New(write()?),
+            Bid::Replay(id) => Created::Replay(id),
+            Bid::Conflict(held_by) => Created::Conflict { held_by },
+        })
+    }
+
+    /// Sweeps if it is this write's turn. It comes before the write, so that an answer never names
+    /// a task which the same call has swept away.
+    fn count_write(&self) {
+        let interval = self.config.eviction_interval;
+        if interval == 0 || self.writes_since_sweep.fetch_add(1, Relaxed) < interval - 1 {
+            return;
+        }
+        self.writes_since_sweep.store(0, Relaxed);
+        if self.sweep(Instant::now()).more {
+            self.writes_since_sweep.store(interval - 1, Relaxed);
+        }
+    }
+
+    fn sweep(&self, now: Instant) -> Swept {
+        let tasks = self.config.task_ttl.map_or(0, |ttl| self.tasks.expire(ttl, now, SWEEP_BATCH));
+        let keys = self.keys.expire(now, SWEEP_BATCH);
+        Swept { tasks, more: tasks.max(keys) == SWEEP_BATCH }
+    }
+
+    fn page_token(&self, position: u64) -> String {
+        format!("{}.{position}", self.id)
+    }
+
+    fn position_of(&self, token: &str) -> Result<u64, InvalidValue> {
+        token
+            .rsplit_once('.')
+            .filter(|(store, _)| *store == self.id)
+            .and_then(|(_, position)| position.parse().ok())
+            .filter(|&position| position <= self.tasks.order().latest())
+            .ok_or_else(|| {
+                InvalidValue::new(
+                    "page token",
+                    "this store did not give it; list again without one",
+                )
+            })
+    }
+}
+
+impl Default for InMemoryTaskStore {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for InMemoryTaskStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InMemoryTaskStore")
+            .field("tasks", &self.tasks.len())
+            .field("keys", &self.keys.len())
+            .finish_non_exhaustive()
+    }
+}
+
+#[async_trait]
+impl TaskStore for InMemoryTaskStore {
+    fn info(&self) -> StoreInfo {
+        let mut info = StoreInfo::new(&self.id);
+        info.key_ttl = self.config.idempotency_key_ttl;
+        info
+    }
+
+    async fn create(&self, request: Create) -> Result<Created, BackendError> {
+        self.count_write();
+        match request.record.key_claim() {
+            Some(claim) => self.create_with_key(&request.record, &claim),
+            None => self.tasks.create(request.record).map(Created::New),
+        }
+    }
+
+    async fn update(&self, request: Update<'_>) -> Result<Commit<StoredTask>, BackendError> {
+        let (read, written) = (request.previous.record().id(), request.next.id());
+        if read != written {
+            let reason = format!("it would replace task {read} with task {written}");
+            return Err(InvalidValue::new("update", reason).into());
+        }
+        self.count_write();
+        Ok(self.tasks.update(request.previous.revision(), request.next))
+    }
+
+    async fn save(&self, record: TaskRecord) -> Result<Commit<StoredTask>, BackendError> {
+        self.count_write();
+        Ok(self.tasks.save(Arc::new(record)))
+    }
+
+    async fn get(&self, id: TaskId) -> Result<Option<StoredTask>, BackendError> {
+        Ok(self.tasks.get(id))
+    }
+
+    async fn delete(&self, id: TaskId) -> Result<bool, BackendError> {
+        Ok(self.tasks.remove(id, None))
+    }
+
+    async fn list(&self, request: &ListTasks) -> Result<Page, BackendError> {
+        let limit = request.limit(self.config.max_page_size);
+        let token = request.page_token.as_deref();
+        let mut from = token.map_or(Ok(u64::MAX), |token| self.position_of(token))?;
+        let mut tasks = Vec::new();
+        loop {
+            let step = self.tasks.order().newest(&request.filter, from, limit - tasks.len());
+            tasks.extend(step.tasks.into_iter().map(StoredTask::into_record));
+            match step.next {
+                Some(next) if tasks.len() < limit => from = next,
+                next => return Ok(Page::new(tasks, next.map(|next| self.page_token(next)))),
+            }
+            yield_now().await;
+        }
+    }
+
+    async fn count(&self, filter: &TaskFilter) -> Result<u64, BackendError> {
+        Ok(self.tasks.order().count(filter) as u64)
+    }
+
+    async fn scan_unfinished(&self, request: &Scan) -> Result<Scanned, BackendError> {
+        let Scan { filter, after, until, limit, .. } = request;
+        let span = after.saturating_add(1)..=*until;
+        let step = self.tasks.order().unfinished(filter, span, (*limit).max(1));
+        let position = step.next.map_or(step.latest.min(*until.max(after)), |next| next - 1);
+        Ok(Scanned::new(step.tasks, position, step.next.is_none()))
+    }
+
+    async fn claim_idempotency_key(
+        &self,
+        claim: &KeyClaim,
+    ) -> Result<IdempotencyClaim, BackendError> {
+        self.count_write();
+        self.keys.bid(claim, self.config.idempotency_key_ttl, || Ok(())).map(Into::into)
+    }
+
+    async fn release_idempotency_key(&self, claim: &KeyClaim) -> Result<bool, BackendError> {
+        Ok(self.keys.release(claim))
+    }
+
+    async fn append_event(&self, request: Append) -> Result<Commit<u64>, BackendError> {
+        self.count_write();
+        let commit = self.tasks.append(request);
+        // Nothing here waits, so a handler that emits in a loop would keep its thread for good.
+        tokio::task::coop::consume_budget().await;
+        Ok(commit)
+    }
+
+    async fn read_events(&self, request: &ReadEvents) -> Result<EventRead, BackendError> {
+        Ok(self.tasks.read_events(request))
+    }
+
+    async fn watch(&self, request: Watch) -> Result<Changes, BackendError> {
+        Ok(self.tasks.watch(request))
+    }
+
+    async fn run_eviction(&self) -> Result<usize, BackendError> {
+        let (now, mut removed) = (Instant::now(), 0);
+        loop {
+            let swept = self.sweep(now);
+            removed += swept.tasks;
+            if !swept.more {
+                return Ok(removed);
+            }
+            yield_now().await;
+        }
+    }
+
+    async fn get_control(&self, name: &str) -> Result<Option<Control>, BackendError> {
+        Ok(self.controls.get(name)?)
+    }
+
+    async fn put_control(&self, request: PutControl) -> Result<Commit<u64>, BackendError> {
+        Ok(self.controls.put(request)?)
+    }
+
+    async fn watch_control(&self, name: &str) -> Result<Changes, BackendError> {
+        Ok(self.controls.watch(name)?)
+    }
+}

@@ -1,0 +1,212 @@
+//! The tasks and their logs.
+//!
+//! Locks are taken in one order: a key's shard, a task's shard, then stripes of the index. A task
+//! is listed and unlisted under its shard's lock, so map and index always agree. Its revision is
+//! its position in the index.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dashmap::{DashMap, Entry};
+use foldhash::fast::RandomState;
+use taskplane_core::store::{Append, Changes, Commit, EventRead, ReadEvents, StoredTask, Watch};
+use taskplane_core::{BackendError, ErrorKind, TaskId, TaskRecord};
+use tokio::time::Instant;
+
+use crate::TaskStoreConfig;
+use crate::log::{Log, LogLimits};
+use crate::order::{Oldest, Order};
+use crate::slots::Slots;
+use crate::watchers::{Detail, Watchers};
+
+/// Enough that growing one shard of a million entries is a short pause.
+pub(crate) const SHARDS: usize = 256;
+
+pub(crate) struct Tasks {
+    /// Boxed, because up to half of a hash table is empty.
+    held: DashMap<TaskId, Box<Held>, RandomState>,
+    order: Order,
+    slots: Slots,
+    watchers: Arc<Watchers<TaskId>>,
+    log_limits: LogLimits,
+}
+
+struct Held {
+    record: Arc<TaskRecord>,
+    revision: u64,
+    log: Log,
+}
+
+impl Held {
+    fn stored(&self) -> StoredTask {
+        StoredTask::new(Arc::clone(&self.record), self.revision)
+    }
+}
+
+impl Tasks {
+    pub(crate) fn new(config: &TaskStoreConfig) -> Self {
+        Self {
+            held: DashMap::with_hasher_and_shard_amount(RandomState::default(), SHARDS),
+            order: Order::new(),
+            slots: Slots::new(config.max_capacity),
+            watchers: Watchers::new(),
+            log_limits: LogLimits::of(config),
+        }
+    }
+
+    pub(crate) fn order(&self) -> &Order {
+        &self.order
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.slots.taken()
+    }
+
+    pub(crate) fn get(&self, id: TaskId) -> Option<StoredTask> {
+        self.held.get(&id).map(|held| held.stored())
+    }
+
+    /// Inserts the task, or answers it as it stands if it is there.
+    pub(crate) fn create(&self, record: Arc<TaskRecord>) -> Result<StoredTask, BackendError> {
+        loop {
+            match self.held.entry(record.id()) {
+                Entry::Occupied(held) => return Ok(held.get().stored()),
+                Entry::Vacant(place) if self.slots.take() => {
+                    let stored = place.insert(self.first_write(record)).stored();
+                    return Ok(self.announce(stored));
+                }
+                Entry::Vacant(_) => {}
+            }
+            if !self.make_room(Order::oldest_terminal) {
+                let message = format!(
+                    "the task store is full: it holds {} unfinished tasks; try again when some \
+                     have ended, or raise max_capacity",
+                    self.slots.limit()
+                );
+                return Err(BackendError::new(ErrorKind::Full, message));
+            }
+        }
+    }
+
+    pub(crate) fn save(&self, record: Arc<TaskRecord>) -> Commit<StoredTask> {
+        let stored = loop {
+            match self.held.entry(record.id()) {
+                Entry::Occupied(held) if held.get().record.state().is_terminal() => {
+                    return Commit::Superseded;
+                }
+                Entry::Occupied(mut held) => break self.rewrite(held.get_mut(), record),
+                Entry::Vacant(place) if self.slots.take() => {
+                    break place.insert(self.first_write(record)).stored();
+                }
+                Entry::Vacant(_) => {}
+            }
+            if self.make_room(Order::oldest_terminal) {
+                continue;
+            }
+            if record.state().is_terminal() || self.slots.limit() == 0 {
+                // The newcomer is itself the first in line for eviction.
+                break StoredTask::new(record, self.order.next_position());
+            }
+            if !self.make_room(Order::oldest_unfinished) {
+                // Other threads have taken the slots, and are about to list their tasks.
+                std::thread::yield_now();
+            }
+        };
+        Commit::Applied(self.announce(stored))
+    }
+
+    pub(crate) fn update(&self, revision: u64, next: Arc<TaskRecord>) -> Commit<StoredTask> {
+        let stored = match self.held.get_mut(&next.id()) {
+            None => return Commit::Gone,
+            Some(held) if held.revision != revision || held.record.state().is_terminal() => {
+                return Commit::Superseded;
+            }
+            Some(mut held) => self.rewrite(&mut held, next),
+        };
+        Commit::Applied(self.announce(stored))
+    }
+
+    pub(crate) fn append(&self, request: Append) -> Commit<u64> {
+        let Append { task, event, ordinal, .. } = request;
+        let (written, last_seq) = match self.held.get_mut(&task) {
+            None => return Commit::Gone,
+            Some(held) if !held.record.is_running(event.attempt) => return Commit::Superseded,
+            Some(mut held) => (held.log.push(event, ordinal, self.log_limits), held.log.last_seq()),
+        };
+        if written {
+            self.watchers.wake(&task, Detail::Events);
+        }
+        Commit::Applied(last_seq)
+    }
+
+    pub(crate) fn read_events(&self, request: &ReadEvents) -> EventRead {
+        match self.held.get(&request.task) {
+            Some(held) => held.log.read(request, held.record.state().is_terminal()),
+            None => EventRead::NoSuchTask,
+        }
+    }
+
+    pub(crate) fn watch(&self, request: Watch) -> Changes {
+        let wants = if request.events { Detail::Events } else { Detail::Record };
+        self.watchers.watch(request.task, wants)
+    }
+
+    /// Removes the task if it is at `revision`, or at any if none is given.
+    pub(crate) fn remove(&self, id: TaskId, revision: Option<u64>) -> bool {
+        let removed = self.held.remove_if(&id, |_, held| {
+            let goes = revision.is_none_or(|revision| revision == held.revision);
+            if goes {
+                // In this order, so that whoever finds nothing to evict finds the slot.
+                self.slots.give_back();
+                self.order.remove(&held.record, held.revision);
+            }
+            goes
+        });
+        removed.inspect(|_| self.watchers.wake(&id, Detail::Record)).is_some()
+    }
+
+    /// Removes up to `limit` tasks that ended more than `ttl` before `now`, and counts them.
+    pub(crate) fn expire(&self, ttl: Duration, now: Instant, limit: usize) -> usize {
+        let expired = |oldest: &Oldest| oldest.ended_at.is_some_and(|at| now - at > ttl);
+        std::iter::from_fn(|| self.order.oldest_terminal().filter(expired))
+            .filter(|oldest| self.remove(oldest.id, Some(oldest.position)))
+            .take(limit)
+            .count()
+    }
+
+    /// Evicts the task that `choose` names, if the store is still full. Says whether it is worth
+    /// asking for a slot again.
+    fn make_room(&self, choose: fn(&Order) -> Option<Oldest>) -> bool {
+        let victim = choose(&self.order);
+        if !self.slots.all_taken() {
+            return true;
+        }
+        let Some(victim) = victim else { return false };
+        self.remove(victim.id, Some(victim.position));
+        true
+    }
+
+    fn first_write(&self, record: Arc<TaskRecord>) -> Box<Held> {
+        let revision = self.order.push(&record, None);
+        let mut held = Box::new(Held { record, revision, log: Log::EMPTY });
+        if let Some(event) = held.record.event_since(None) {
+            held.log.push(event, None, self.log_limits);
+        }
+        held
+    }
+
+    fn rewrite(&self, held: &mut Held, next: Arc<TaskRecord>) -> StoredTask {
+        if let Some(event) = next.event_since(Some(&held.record)) {
+            held.log.push(event, None, self.log_limits);
+        }
+        held.revision = self.order.push(&next, Some((held.record.state(), held.revision)));
+        held.record = next;
+        held.stored()
+    }
+
+    /// Wakes the task's watchers. Its shard must be unlocked.
+    fn announce(&self, stored: StoredTask) -> StoredTask {
+        self.watchers.wake(&stored.record().id(), Detail::Record);
+        stored
+    }
+}
