@@ -1,0 +1,272 @@
+//! Which queues exist, whose turn it is, and who is woken when one gets work.
+
+use std::mem;
+use std::sync::Arc;
+
+use slab::Slab;
+use taskplane_core::TaskName;
+use taskplane_core::broker::Subscribe;
+use tokio::sync::Notify;
+
+use crate::FastMap;
+use crate::lanes::{Entry, Lanes, SPARE_CAPACITY};
+use crate::rings::{RingKey, Rings, SeatKey};
+use crate::shared::Wakes;
+
+/// Valid while its queue holds something or has a subscriber.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct QueueKey(usize);
+
+pub(crate) const GLOBAL: QueueKey = QueueKey(0);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SubscriberKey(usize);
+
+#[derive(Debug, Default)]
+pub(crate) struct Queue {
+    pub(crate) name: Option<TaskName>,
+    pub(crate) ready: Lanes,
+    pub(crate) leased: u64,
+    pub(crate) delayed: u64,
+    /// In line exactly while something is ready.
+    seats: Vec<SeatKey>,
+    subscribers: Vec<SubscriberKey>,
+}
+
+impl Queue {
+    fn is_empty(&self) -> bool {
+        self.ready.len() == 0 && self.leased == 0 && self.delayed == 0
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Subscriber {
+    pub(crate) ring: RingKey,
+    pub(crate) global: bool,
+    /// Whether it found nothing to take, and has not been rung since.
+    pub(crate) parked: bool,
+    bell: Arc<Notify>,
+    seats: Vec<SeatKey>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Queues {
+    queues: Slab<Queue>,
+    by_name: FastMap<TaskName, QueueKey>,
+    /// One unused queue outlives its last message, so that a queue which is drained as fast as it
+    /// is filled is not built anew each time.
+    spare: Option<QueueKey>,
+    /// The most named queues that there have been since the tables last shrank.
+    peak: usize,
+    pub(crate) rings: Rings,
+    /// The ring of all named queues.
+    pub(crate) all: RingKey,
+    languages: FastMap<Box<str>, RingKey>,
+    subscribers: Slab<Subscriber>,
+    /// How many messages are ready in all queues.
+    ready: usize,
+    pub(crate) wakes: Wakes,
+}
+
+impl Default for Queues {
+    fn default() -> Self {
+        let mut rings = Rings::default();
+        Self {
+            queues: Slab::from_iter([(GLOBAL.0, Queue::default())]),
+            by_name: FastMap::default(),
+            spare: None,
+            peak: 0,
+            all: rings.add_ring(),
+            rings,
+            languages: FastMap::default(),
+            subscribers: Slab::new(),
+            ready: 0,
+            wakes: Wakes::default(),
+        }
+    }
+}
+
+impl Queues {
+    pub(crate) fn ready(&self) -> usize {
+        self.ready
+    }
+
+    pub(crate) fn get(&self, key: QueueKey) -> &Queue {
+        &self.queues[key.0]
+    }
+
+    pub(crate) fn get_mut(&mut self, key: QueueKey) -> &mut Queue {
+        &mut self.queues[key.0]
+    }
+
+    pub(crate) fn find(&self, name: &TaskName) -> Option<QueueKey> {
+        self.by_name.get(name).copied()
+    }
+
+    /// The queue `name`, or all queues, leaving out the empty ones. The keys are in order.
+    pub(crate) fn select(&self, name: Option<&TaskName>) -> Vec<QueueKey> {
+        let in_use = |key: &QueueKey| !self.get(*key).is_empty();
+        match name {
+            Some(name) => self.find(name).into_iter().filter(in_use).collect(),
+            None => self.queues.iter().map(|(key, _)| QueueKey(key)).filter(in_use).collect(),
+        }
+    }
+
+    pub(crate) fn language(&self, language: &str) -> Option<RingKey> {
+        self.languages.get(language).copied()
+    }
+
+    /// Finds or makes a queue, which the caller then uses.
+    pub(crate) fn open(&mut self, name: Option<&TaskName>) -> QueueKey {
+        let Some(name) = name else { return GLOBAL };
+        let Some(key) = self.find(name) else { return self.create(name) };
+        self.spare.take_if(|spare| *spare == key);
+        key
+    }
+
+    fn create(&mut self, name: &TaskName) -> QueueKey {
+        let mut queue = self.spare.take().map(|spare| self.remove(spare)).unwrap_or_default();
+        let language = self.language(name.language()).unwrap_or_else(|| {
+            let ring = self.rings.add_ring();
+            self.languages.insert(name.language().into(), ring);
+            ring
+        });
+        let key = QueueKey(self.queues.vacant_key());
+        queue.name = Some(name.clone());
+        queue.seats.extend([self.all, language].map(|ring| self.rings.add_seat(ring, key)));
+        self.queues.insert(queue);
+        self.by_name.insert(name.clone(), key);
+        self.peak = self.peak.max(self.by_name.len());
+        key
+    }
+
+    /// Forgets the queue if nothing uses it any more.
+    pub(crate) fn close_if_unused(&mut self, key: QueueKey) {
+        let queue = self.get(key);
+        if key == GLOBAL || !queue.is_empty() || !queue.subscribers.is_empty() {
+            return;
+        }
+        let Some(spare) = self.spare.replace(key) else { return };
+        // A slab can only shrink from its end, so the lower key stays.
+        self.spare = Some(spare.min(key));
+        self.remove(spare.max(key));
+        self.shrink_if_sparse();
+    }
+
+    /// Gives room back each time the number of queues, the spare aside, has halved.
+    fn shrink_if_sparse(&mut self) {
+        let in_use = self.by_name.len() - 1;
+        if self.queues.capacity() <= SPARE_CAPACITY || in_use > self.peak / 2 {
+            return;
+        }
+        self.peak = in_use;
+        self.queues.shrink_to_fit();
+        self.by_name.shrink_to_fit();
+        self.languages.shrink_to_fit();
+        self.rings.shrink();
+    }
+
+    fn remove(&mut self, key: QueueKey) -> Queue {
+        let mut queue = self.queues.remove(key.0);
+        let name = queue.name.take().expect("the global queue is never removed");
+        self.by_name.remove(&name);
+        for seat in queue.seats.drain(..) {
+            self.rings.remove_seat(seat);
+        }
+        if self.language(name.language()).is_some_and(|ring| self.rings.remove_if_vacant(ring)) {
+            self.languages.remove(name.language());
+        }
+        queue
+    }
+
+    pub(crate) fn push(&mut self, key: QueueKey, entry: Entry) {
+        let queue = &mut self.queues[key.0];
+        queue.ready.push(entry);
+        self.ready += 1;
+        self.wakes.waiters += 1;
+        if queue.ready.len() > 1 {
+            return;
+        }
+        for &seat in &queue.seats {
+            self.rings.line_up(seat);
+        }
+        // All are rung, since any one of them may have no room for this queue, or be stalled.
+        for key in &queue.subscribers {
+            let subscriber = &mut self.subscribers[key.0];
+            if mem::take(&mut subscriber.parked) {
+                self.wakes.bells.push(Arc::clone(&subscriber.bell));
+            }
+        }
+    }
+
+    pub(crate) fn pop(&mut self, key: QueueKey) -> Option<Entry> {
+        let queue = &mut self.queues[key.0];
+        let entry = queue.ready.pop()?;
+        self.ready -= 1;
+        if queue.ready.len() == 0 {
+            for &seat in &queue.seats {
+                self.rings.step_out(seat);
+            }
+        }
+        Some(entry)
+    }
+
+    pub(crate) fn subscriber(&mut self, key: SubscriberKey) -> &mut Subscriber {
+        &mut self.subscribers[key.0]
+    }
+
+    pub(crate) fn subscribe(&mut self, request: &Subscribe, bell: Arc<Notify>) -> SubscriberKey {
+        let subscriber = SubscriberKey(self.subscribers.vacant_key());
+        let ring = self.rings.add_ring();
+        let mut seats = Vec::with_capacity(request.queues.len());
+        for name in &request.queues {
+            let key = self.open(Some(name));
+            let queue = &mut self.queues[key.0];
+            if queue.subscribers.last() == Some(&subscriber) {
+                continue; // The request names it twice.
+            }
+            let seat = self.rings.add_seat(ring, key);
+            if queue.ready.len() > 0 {
+                self.rings.line_up(seat);
+            }
+            queue.subscribers.push(subscriber);
+            queue.seats.push(seat);
+            seats.push(seat);
+        }
+        let global = request.global;
+        if global {
+            self.get_mut(GLOBAL).subscribers.push(subscriber);
+        }
+        self.subscribers.insert(Subscriber { ring, global, parked: false, bell, seats });
+        subscriber
+    }
+
+    pub(crate) fn unsubscribe(&mut self, subscriber: SubscriberKey) {
+        let Subscriber { ring, seats, .. } = self.subscribers.remove(subscriber.0);
+        self.get_mut(GLOBAL).subscribers.retain(|&other| other != subscriber);
+        for seat in seats {
+            let key = self.rings.queue(seat);
+            let queue = &mut self.queues[key.0];
+            queue.subscribers.retain(|&other| other != subscriber);
+            queue.seats.retain(|&other| other != seat);
+            if queue.ready.len() > 0 {
+                self.rings.step_out(seat);
+            }
+            self.rings.remove_seat(seat);
+            self.close_if_unused(key);
+        }
+        self.rings.remove_if_vacant(ring);
+    }
+
+    /// How many things the tables have room for.
+    #[cfg(test)]
+    pub(crate) fn footprint(&self) -> usize {
+        let listed = self.queues.iter().map(|(_, queue)| queue.subscribers.capacity());
+        self.queues.capacity()
+            + self.by_name.capacity()
+            + self.languages.capacity()
+            + self.subscribers.capacity()
+            + self.rings.footprint()
+            + listed.sum::<usize>()
+    }
+}
