@@ -1,7 +1,9 @@
 //! Conformance suites and fault-injecting wrappers for taskplane back ends.
 
+mod fault;
 mod harness;
 
+pub use fault::{Call, Fault, Faults, FaultyBroker, FaultyStore, Method};
 pub use harness::eventually;
 #[doc(hidden)]
 pub use harness::run_case;

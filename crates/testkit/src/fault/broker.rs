@@ -1,0 +1,149 @@
+//! A broker whose calls pass through [`Faults`].
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use taskplane_core::broker::{
+    Attach, Attachment, Delivery, Lease, QueueStats, Route, Subscribe, Subscription,
+};
+use taskplane_core::{BackendError, Broker, CancellationToken, InvocationId, TaskName};
+
+use super::subscription::FaultySubscription;
+use super::{Call, Faults, Method};
+
+/// Passes every call to a broker, and to its subscriptions, through [`Faults`].
+#[derive(Clone, Debug)]
+pub struct FaultyBroker {
+    inner: Arc<dyn Broker>,
+    faults: Faults,
+}
+
+impl FaultyBroker {
+    /// Wraps `inner`.
+    pub fn new(inner: Arc<dyn Broker>, faults: Faults) -> Self {
+        Self { inner, faults }
+    }
+
+    async fn run<A: Clone, T, F>(
+        &self,
+        call: Call,
+        arguments: A,
+        effect: impl Fn(Arc<dyn Broker>, A) -> F,
+    ) -> Result<T, BackendError>
+    where
+        F: Future<Output = Result<T, BackendError>> + Send + 'static,
+    {
+        self.faults.run(call, &self.inner, arguments, effect).await
+    }
+}
+
+#[async_trait]
+impl Broker for FaultyBroker {
+    async fn route(&self, route: Route) -> Result<(), BackendError> {
+        let call = Call::about(Method::Route, route.invocation.task());
+        self.run(call, route, |broker, route| async move { broker.route(route).await }).await
+    }
+
+    async fn retrieve_invocations(
+        &self,
+        max: usize,
+        name: Option<&TaskName>,
+    ) -> Result<Vec<InvocationId>, BackendError> {
+        let call = Call::new(Method::RetrieveInvocations);
+        self.run(call, name.cloned(), |broker, name| async move {
+            broker.retrieve_invocations(max, name.as_ref()).await
+        })
+        .await
+    }
+
+    async fn retrieve_invocation_for_language(
+        &self,
+        language: &str,
+    ) -> Result<Option<InvocationId>, BackendError> {
+        let call = Call::new(Method::RetrieveInvocationForLanguage);
+        self.run(call, language.to_owned(), |broker, language| async move {
+            broker.retrieve_invocation_for_language(&language).await
+        })
+        .await
+    }
+
+    async fn count_invocations(&self, name: Option<&TaskName>) -> Result<usize, BackendError> {
+        let call = Call::new(Method::CountInvocations);
+        self.run(call, name.cloned(), |broker, name| async move {
+            broker.count_invocations(name.as_ref()).await
+        })
+        .await
+    }
+
+    async fn purge(&self, name: Option<&TaskName>) -> Result<(), BackendError> {
+        let call = Call::new(Method::Purge);
+        self.run(
+            call,
+            name.cloned(),
+            |broker, name| async move { broker.purge(name.as_ref()).await },
+        )
+        .await
+    }
+
+    async fn wait_for_work(&self, cancel: &CancellationToken) -> bool {
+        let call = Call::new(Method::WaitForWork);
+        let fault = self.faults.send(call).await;
+        // A frozen waiter steps out, so that it swallows no wake-up.
+        let wait = async {
+            loop {
+                if let Some(work) =
+                    self.faults.unless_frozen(self.inner.wait_for_work(cancel)).await
+                {
+                    return Ok(work);
+                }
+            }
+        };
+        self.faults.answer(call, fault, wait).await.unwrap_or_else(|_| !cancel.is_cancelled())
+    }
+
+    async fn subscribe(&self, request: Subscribe) -> Result<Box<dyn Subscription>, BackendError> {
+        let call = Call::new(Method::Subscribe);
+        let inner = self
+            .run(call, request, |broker, request| async move { broker.subscribe(request).await });
+        let broker = Arc::clone(&self.inner);
+        Ok(Box::new(FaultySubscription::new(inner.await?, broker, self.faults.clone())))
+    }
+
+    async fn ack(&self, delivery: &Delivery) -> Result<(), BackendError> {
+        let call = Call::about(Method::Ack, delivery.invocation.task());
+        self.run(call, delivery.clone(), |broker, held| async move { broker.ack(&held).await })
+            .await
+    }
+
+    async fn extend(&self, delivery: &Delivery) -> Result<Lease, BackendError> {
+        let call = Call::about(Method::Extend, delivery.invocation.task());
+        self.run(call, delivery.clone(), |broker, held| async move { broker.extend(&held).await })
+            .await
+    }
+
+    async fn release(&self, delivery: &Delivery) -> Result<(), BackendError> {
+        let call = Call::about(Method::Release, delivery.invocation.task());
+        self.run(call, delivery.clone(), |broker, held| async move { broker.release(&held).await })
+            .await
+    }
+
+    async fn stats(&self, name: Option<&TaskName>) -> Result<Vec<QueueStats>, BackendError> {
+        let call = Call::new(Method::Stats);
+        self.run(
+            call,
+            name.cloned(),
+            |broker, name| async move { broker.stats(name.as_ref()).await },
+        )
+        .await
+    }
+
+    async fn attach(&self, request: Attach) -> Result<Attachment, BackendError> {
+        let call = Call::new(Method::Attach);
+        self.run(call, request, |broker, request| async move { broker.attach(request).await }).await
+    }
+
+    async fn ping(&self) -> Result<(), BackendError> {
+        let call = Call::new(Method::PingBroker);
+        self.run(call, (), |broker, ()| async move { broker.ping().await }).await
+    }
+}

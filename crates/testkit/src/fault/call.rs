@@ -1,0 +1,141 @@
+//! What a decision is told about a call, and what it may do to it.
+
+use std::time::Duration;
+
+use taskplane_core::{ErrorKind, TaskId, TaskState};
+
+/// A call to a wrapped store, broker or subscription.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Call {
+    /// What was called.
+    pub method: Method,
+    /// How many calls came before it, through all wrappers that share its `Faults`.
+    pub index: usize,
+    /// The task, if the call is about one.
+    pub task: Option<TaskId>,
+    /// For [`Method::Update`], the state being written.
+    pub state: Option<TaskState>,
+}
+
+impl Call {
+    pub(super) fn new(method: Method) -> Self {
+        Self { method, index: 0, task: None, state: None }
+    }
+
+    pub(super) fn about(method: Method, task: TaskId) -> Self {
+        Self { task: Some(task), ..Self::new(method) }
+    }
+}
+
+/// A method of `TaskStore`, `Broker` or `Subscription`.
+///
+/// A method that only combines others shows as the calls that it makes, so that one rule catches
+/// every way to do a thing:
+///
+/// | Method | Shows as |
+/// |---|---|
+/// | `route_batch`, `route_invocation*` | one [`Route`](Self::Route) for each invocation; a delayed one is overtaken |
+/// | `retrieve_invocation` | [`RetrieveInvocations`](Self::RetrieveInvocations) |
+/// | `earliest_event_seq`, `event_log_covers` | [`ReadEvents`](Self::ReadEvents) |
+/// | `follow_events` | [`ReadEvents`](Self::ReadEvents) and [`Watch`](Self::Watch) |
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Method {
+    /// `TaskStore::create`.
+    Create,
+    /// `TaskStore::settle_key`.
+    SettleKey,
+    /// `TaskStore::update`.
+    Update,
+    /// `TaskStore::save`.
+    Save,
+    /// `TaskStore::get`.
+    Get,
+    /// `TaskStore::delete`.
+    Delete,
+    /// `TaskStore::list`.
+    List,
+    /// `TaskStore::count`.
+    Count,
+    /// `TaskStore::scan_unfinished`.
+    ScanUnfinished,
+    /// `TaskStore::claim_idempotency_key`.
+    ClaimIdempotencyKey,
+    /// `TaskStore::release_idempotency_key`.
+    ReleaseIdempotencyKey,
+    /// `TaskStore::append_event`.
+    AppendEvent,
+    /// `TaskStore::read_events`.
+    ReadEvents,
+    /// `TaskStore::watch`.
+    Watch,
+    /// `TaskStore::run_eviction`.
+    RunEviction,
+    /// `TaskStore::get_control`.
+    GetControl,
+    /// `TaskStore::put_control`.
+    PutControl,
+    /// `TaskStore::watch_control`.
+    WatchControl,
+    /// `TaskStore::ping`.
+    PingStore,
+    /// `Broker::route`.
+    Route,
+    /// `Broker::retrieve_invocations`.
+    RetrieveInvocations,
+    /// `Broker::retrieve_invocation_for_language`.
+    RetrieveInvocationForLanguage,
+    /// `Broker::count_invocations`.
+    CountInvocations,
+    /// `Broker::purge`.
+    Purge,
+    /// `Broker::wait_for_work`.
+    WaitForWork,
+    /// `Broker::subscribe`.
+    Subscribe,
+    /// `Broker::ack`.
+    Ack,
+    /// `Broker::extend`.
+    Extend,
+    /// `Broker::release`.
+    Release,
+    /// `Broker::stats`.
+    Stats,
+    /// `Broker::attach`.
+    Attach,
+    /// `Broker::ping`.
+    PingBroker,
+    /// `Subscription::lease`.
+    Lease,
+    /// `Subscription::close`.
+    Close,
+}
+
+/// What happens to one call.
+///
+/// `wait_for_work` cannot fail, so where another method would, it wakes for nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// It goes through.
+    #[default]
+    None,
+    /// It fails before it takes effect.
+    Fail(ErrorKind),
+    /// It takes effect, and answers [`ErrorKind::OutcomeUnknown`].
+    LoseReply,
+    /// It waits this long, then goes through.
+    Delay(Duration),
+    /// It takes effect at once, and answers after this long.
+    DelayReply(Duration),
+    /// It answers [`ErrorKind::OutcomeUnknown`] at once, and takes effect after this long, even if
+    /// the wrapper is frozen by then. A `lease` has nobody left to lease for, and takes nothing.
+    LandLate(Duration),
+    /// It takes effect twice, and gives the second answer.
+    Duplicate,
+    /// It never takes effect, and never returns.
+    Hang,
+    /// It takes effect, and never returns.
+    HangAfter,
+}

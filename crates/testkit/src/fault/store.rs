@@ -1,0 +1,185 @@
+//! A store whose calls pass through [`Faults`].
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use taskplane_core::store::{
+    Append, Changes, Commit, Control, Create, Created, EventRead, KeyClaim, ListTasks, Page,
+    PutControl, ReadEvents, Scan, Scanned, StoreInfo, StoredTask, TaskFilter, Update, Watch,
+};
+use taskplane_core::{BackendError, Bytes, IdempotencyClaim, TaskId, TaskRecord, TaskStore};
+
+use super::{Call, Faults, Method};
+
+/// Passes every call to a store through [`Faults`], except those that do no I/O: `info` and hints.
+#[derive(Clone, Debug)]
+pub struct FaultyStore {
+    inner: Arc<dyn TaskStore>,
+    faults: Faults,
+}
+
+impl FaultyStore {
+    /// Wraps `inner`.
+    pub fn new(inner: Arc<dyn TaskStore>, faults: Faults) -> Self {
+        Self { inner, faults }
+    }
+
+    async fn run<A: Clone, T, F>(
+        &self,
+        call: Call,
+        arguments: A,
+        effect: impl Fn(Arc<dyn TaskStore>, A) -> F,
+    ) -> Result<T, BackendError>
+    where
+        F: Future<Output = Result<T, BackendError>> + Send + 'static,
+    {
+        self.faults.run(call, &self.inner, arguments, effect).await
+    }
+
+    fn held_while_frozen(&self, changes: Changes) -> Changes {
+        let faults = self.faults.clone();
+        let thawed = move |()| {
+            let faults = faults.clone();
+            async move { faults.thawed().await }
+        };
+        changes.then(thawed).boxed()
+    }
+}
+
+#[async_trait]
+impl TaskStore for FaultyStore {
+    fn info(&self) -> StoreInfo {
+        self.inner.info()
+    }
+
+    async fn create(&self, request: Create) -> Result<Created, BackendError> {
+        let call = Call::about(Method::Create, request.record.id());
+        self.run(call, request, |store, request| async move { store.create(request).await }).await
+    }
+
+    async fn settle_key(&self, task: &StoredTask) -> Result<bool, BackendError> {
+        let call = Call::about(Method::SettleKey, task.record().id());
+        self.run(call, task.clone(), |store, task| async move { store.settle_key(&task).await })
+            .await
+    }
+
+    async fn update(&self, request: Update<'_>) -> Result<Commit<StoredTask>, BackendError> {
+        let state = Some(request.next.state());
+        let call = Call { state, ..Call::about(Method::Update, request.next.id()) };
+        self.run(call, (request.previous.clone(), request.next), |store, (previous, next)| async move {
+            store.update(Update::new(&previous, next)).await
+        })
+        .await
+    }
+
+    async fn save(&self, record: TaskRecord) -> Result<Commit<StoredTask>, BackendError> {
+        let call = Call::about(Method::Save, record.id());
+        self.run(call, record, |store, record| async move { store.save(record).await }).await
+    }
+
+    async fn get(&self, id: TaskId) -> Result<Option<StoredTask>, BackendError> {
+        let call = Call::about(Method::Get, id);
+        self.run(call, id, |store, id| async move { store.get(id).await }).await
+    }
+
+    async fn delete(&self, id: TaskId) -> Result<bool, BackendError> {
+        let call = Call::about(Method::Delete, id);
+        self.run(call, id, |store, id| async move { store.delete(id).await }).await
+    }
+
+    async fn list(&self, request: &ListTasks) -> Result<Page, BackendError> {
+        let call = Call::new(Method::List);
+        self.run(call, request.clone(), |store, list| async move { store.list(&list).await }).await
+    }
+
+    async fn count(&self, filter: &TaskFilter) -> Result<u64, BackendError> {
+        let call = Call::new(Method::Count);
+        self.run(call, filter.clone(), |store, filter| async move { store.count(&filter).await })
+            .await
+    }
+
+    async fn scan_unfinished(&self, request: &Scan) -> Result<Scanned, BackendError> {
+        let call = Call::new(Method::ScanUnfinished);
+        self.run(
+            call,
+            request.clone(),
+            |store, scan| async move { store.scan_unfinished(&scan).await },
+        )
+        .await
+    }
+
+    async fn claim_idempotency_key(
+        &self,
+        claim: &KeyClaim,
+    ) -> Result<IdempotencyClaim, BackendError> {
+        let call = Call::about(Method::ClaimIdempotencyKey, claim.task);
+        self.run(call, claim.clone(), |store, claim| async move {
+            store.claim_idempotency_key(&claim).await
+        })
+        .await
+    }
+
+    async fn release_idempotency_key(&self, claim: &KeyClaim) -> Result<bool, BackendError> {
+        let call = Call::about(Method::ReleaseIdempotencyKey, claim.task);
+        self.run(call, claim.clone(), |store, claim| async move {
+            store.release_idempotency_key(&claim).await
+        })
+        .await
+    }
+
+    async fn append_event(&self, request: Append) -> Result<Commit<u64>, BackendError> {
+        let call = Call::about(Method::AppendEvent, request.task);
+        self.run(call, request, |store, append| async move { store.append_event(append).await })
+            .await
+    }
+
+    async fn read_events(&self, request: &ReadEvents) -> Result<EventRead, BackendError> {
+        let call = Call::about(Method::ReadEvents, request.task);
+        self.run(call, *request, |store, read| async move { store.read_events(&read).await }).await
+    }
+
+    async fn watch(&self, request: Watch) -> Result<Changes, BackendError> {
+        let call = Call::about(Method::Watch, request.task);
+        let changes =
+            self.run(call, request, |store, watch| async move { store.watch(watch).await });
+        Ok(self.held_while_frozen(changes.await?))
+    }
+
+    async fn run_eviction(&self) -> Result<usize, BackendError> {
+        let call = Call::new(Method::RunEviction);
+        self.run(call, (), |store, ()| async move { store.run_eviction().await }).await
+    }
+
+    async fn get_control(&self, name: &str) -> Result<Option<Control>, BackendError> {
+        let call = Call::new(Method::GetControl);
+        self.run(call, name.to_owned(), |store, name| async move { store.get_control(&name).await })
+            .await
+    }
+
+    async fn put_control(&self, request: PutControl) -> Result<Commit<u64>, BackendError> {
+        let call = Call::new(Method::PutControl);
+        self.run(call, request, |store, put| async move { store.put_control(put).await }).await
+    }
+
+    async fn watch_control(&self, name: &str) -> Result<Changes, BackendError> {
+        let call = Call::new(Method::WatchControl);
+        let changes = self.run(call, name.to_owned(), |store, name| async move {
+            store.watch_control(&name).await
+        });
+        Ok(self.held_while_frozen(changes.await?))
+    }
+
+    fn to_hint(&self, task: &StoredTask) -> Option<Bytes> {
+        self.inner.to_hint(task)
+    }
+
+    fn from_hint(&self, hint: &[u8]) -> Option<StoredTask> {
+        self.inner.from_hint(hint)
+    }
+
+    async fn ping(&self) -> Result<(), BackendError> {
+        let call = Call::new(Method::PingStore);
+        self.run(call, (), |store, ()| async move { store.ping().await }).await
+    }
+}
