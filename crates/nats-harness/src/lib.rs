@@ -1,0 +1,60 @@
+//! Real NATS servers for taskplane's own tests.
+//!
+//! Most tests share one server, at [`url`], and keep apart with [`namespace`]. A test that harms its
+//! server starts a [`Server`] or a [`Cluster`], and one that harms the network uses a [`Proxy`].
+//! `cargo xtask test` says in the environment how servers are launched: see [`Launcher`].
+//!
+//! Every call blocks, and needs no async runtime. Calls meant for tests panic when they fail.
+//!
+//! ```no_run
+//! use taskplane_nats_harness::{Proxy, Server};
+//!
+//! let mut server = Server::builder().max_payload(4096).start();
+//! let proxy = Proxy::start(&server.url());
+//! // Connect to `proxy.url()`, then:
+//! proxy.swallow_replies();
+//! server.restart();
+//! ```
+
+mod cluster;
+mod launcher;
+mod node;
+mod old;
+mod port;
+mod proxy;
+mod server;
+
+pub use cluster::Cluster;
+pub use launcher::{LAUNCHER_VAR, Launcher, OLD_LAUNCHER_VAR, RUN_VAR, Run};
+pub use old::OldServer;
+pub use proxy::Proxy;
+pub use server::{Server, ServerBuilder, tls_file};
+
+/// The variable that holds the shared server's URL.
+pub const URL_VAR: &str = "TASKPLANE_TEST_NATS_URL";
+
+/// The URL of the server that all tests share. Panics if there is none.
+pub fn url() -> String {
+    required_var(URL_VAR)
+}
+
+/// A namespace that no other call, in any process, returns.
+pub fn namespace() -> String {
+    format!("test-{}", unique())
+}
+
+fn required_var(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| {
+        panic!("this test needs NATS, and {name} is not set: run `cargo xtask test`")
+    })
+}
+
+/// Sixteen hex digits. They do not come from `fastrand`, which a test may have seeded.
+fn unique() -> String {
+    format!("{:016x}", entropy())
+}
+
+fn entropy() -> u64 {
+    use std::hash::{BuildHasher, RandomState};
+    RandomState::new().hash_one(std::process::id())
+}

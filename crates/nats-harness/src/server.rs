@@ -1,0 +1,149 @@
+//! A server that belongs to one test.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::launcher::{LAUNCHER_VAR, Launcher, Run};
+use crate::node::{DATA, FILES, Node, Spec};
+
+/// A file of the test certificates: `ca.pem`, `client.pem` or `client-key.pem`.
+pub fn tls_file(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tls").join(name)
+}
+
+/// A private server on a loopback port. Dropping it removes the server and its data.
+#[derive(Debug)]
+pub struct Server(Node);
+
+impl Server {
+    /// Starts a server with JetStream, and waits until it is ready.
+    pub fn start() -> Self {
+        Self::builder().start()
+    }
+
+    /// A server with other settings.
+    pub fn builder() -> ServerBuilder {
+        ServerBuilder::default()
+    }
+
+    /// Its URL, without credentials. It stays the same across restarts.
+    pub fn url(&self) -> String {
+        self.0.url()
+    }
+
+    /// Ends it without warning, and keeps its data.
+    pub fn kill(&mut self) {
+        self.0.kill().expect("kill NATS");
+    }
+
+    /// Kills it if it is running, starts it on the same port and data, and waits until it is ready.
+    pub fn restart(&mut self) {
+        self.0.restart().expect("restart NATS");
+    }
+
+    /// Freezes it with its connections open.
+    pub fn pause(&self) {
+        self.0.pause().expect("pause NATS");
+    }
+
+    /// Ends a [`pause`](Self::pause).
+    pub fn resume(&self) {
+        self.0.resume().expect("resume NATS");
+    }
+
+    /// What it has logged.
+    pub fn log(&self) -> String {
+        self.0.log()
+    }
+
+    /// Leaves it running after this process ends. Returns its process id, unless it is a container.
+    pub fn detach(self) -> Option<u32> {
+        std::mem::ManuallyDrop::new(self).0.process_id()
+    }
+}
+
+/// The settings of a [`Server`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ServerBuilder {
+    without_jetstream: bool,
+    store_limit: Option<u64>,
+    config: Vec<String>,
+    files: Vec<PathBuf>,
+}
+
+impl ServerBuilder {
+    /// Turns JetStream off.
+    pub fn without_jetstream(mut self) -> Self {
+        self.without_jetstream = true;
+        self
+    }
+
+    /// Demands this token of clients.
+    pub fn token(self, token: &str) -> Self {
+        self.config(format!("authorization {{ token: {token:?} }}"))
+    }
+
+    /// Demands this user and password of clients.
+    pub fn user_and_password(self, user: &str, password: &str) -> Self {
+        self.config(format!("authorization {{ user: {user:?}, password: {password:?} }}"))
+    }
+
+    /// Demands TLS. Clients trust `ca.pem`: see [`tls_file`].
+    pub fn tls(self) -> Self {
+        self.tls_verifying(false)
+    }
+
+    /// Demands TLS and a client certificate, such as `client.pem`.
+    pub fn mutual_tls(self) -> Self {
+        self.tls_verifying(true)
+    }
+
+    fn tls_verifying(mut self, verify: bool) -> Self {
+        self.files.extend(["ca.pem", "server.pem", "server-key.pem"].map(tls_file));
+        self.config(format!(
+            "tls {{ cert_file: \"{FILES}/server.pem\", key_file: \"{FILES}/server-key.pem\", \
+             ca_file: \"{FILES}/ca.pem\", verify: {verify}, timeout: 30 }}"
+        ))
+    }
+
+    /// Limits file storage, and memory storage, to this many bytes each.
+    pub fn store_limit(mut self, bytes: u64) -> Self {
+        self.store_limit = Some(bytes);
+        self
+    }
+
+    /// Limits the size of a message.
+    pub fn max_payload(self, bytes: usize) -> Self {
+        self.config(format!("max_payload: {bytes}"))
+    }
+
+    /// Adds top-level lines to the configuration file.
+    pub fn config(mut self, lines: impl Into<String>) -> Self {
+        self.config.push(lines.into());
+        self
+    }
+
+    /// Starts the server in the way that the environment names, and waits until it is ready.
+    pub fn start(self) -> Server {
+        self.launch(&Launcher::from_var(LAUNCHER_VAR), &Run::current())
+            .unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// Starts the server in the given way, and waits until it is ready.
+    pub fn launch(self, launcher: &Launcher, run: &Run) -> io::Result<Server> {
+        let mut node = Node::create(launcher, run, &self.spec())?;
+        node.start()?;
+        Ok(Server(node))
+    }
+
+    pub(crate) fn spec<'a>(mut self) -> Spec<'a> {
+        if !self.without_jetstream {
+            let limit = self.store_limit.map_or_else(String::new, |bytes| {
+                format!(", max_file_store: {bytes}, max_memory_store: {bytes}")
+            });
+            self.config.push(format!("jetstream {{ store_dir: \"{DATA}\"{limit} }}"));
+        }
+        Spec { config: self.config.join("\n"), files: self.files, network: None }
+    }
+}
