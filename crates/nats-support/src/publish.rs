@@ -1,0 +1,85 @@
+//! One confirmed write.
+
+use std::time::Duration;
+
+use async_nats::HeaderMap;
+use async_nats::subject::ToSubject;
+use bytes::Bytes;
+use serde::Deserialize;
+use taskplane_core::{BackendError, ErrorKind};
+use tokio::time::Instant;
+
+use crate::Connection;
+use crate::api::{Refusal, code, decode};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+
+/// The server's verdict on a [publish](Connection::publish).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Published {
+    /// The stream took the message, or had already taken one with its `Nats-Msg-Id`.
+    Stored {
+        /// Its place in the stream.
+        sequence: u64,
+    },
+    /// The last sequence was not the one that the headers expect, and nothing was written.
+    ///
+    /// Repeating a write that had landed also gives this, so read back to learn who won.
+    WrongLastSequence,
+}
+
+#[derive(Deserialize)]
+struct Ack {
+    #[serde(default)]
+    seq: u64,
+    error: Option<Refusal>,
+}
+
+impl Connection {
+    /// Writes one message to the stream that takes `subject`, and waits for its verdict.
+    ///
+    /// A cluster turns a conditional write away while another for the same subject is being
+    /// replicated. That one may yet be lost, so this is no verdict: the message is sent again until
+    /// there is one, within the request timeout. Nothing else is ever resent.
+    ///
+    /// # Errors
+    ///
+    /// After [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) the message may be stored, now or later.
+    /// After any other kind, this call has stored nothing and never will; that says nothing about
+    /// an earlier call with the same message.
+    pub async fn publish(
+        &self,
+        subject: impl ToSubject,
+        headers: HeaderMap,
+        payload: Bytes,
+    ) -> Result<Published, BackendError> {
+        let subject = subject.to_subject();
+        let headers = Some(headers).filter(|headers| !headers.is_empty());
+        let (started, timeout) = (Instant::now(), self.request_timeout());
+        let mut pause = FIRST_PAUSE;
+        let mut left = timeout;
+        loop {
+            let reply = self.request(&subject, headers.clone(), payload.clone(), left).await?;
+            let refusal = match decode(&subject, &reply)? {
+                Ack { error: Some(refusal), .. } => refusal,
+                Ack { seq: 0, .. } => {
+                    let message = format!("the reply to {subject} is not a stream's");
+                    return Err(BackendError::new(ErrorKind::OutcomeUnknown, message));
+                }
+                Ack { seq, .. } => return Ok(Published::Stored { sequence: seq }),
+            };
+            match refusal.err_code {
+                code::WRONG_LAST_SEQUENCE => return Ok(Published::WrongLastSequence),
+                // Stopping at half time keeps a definite refusal from turning into a timeout.
+                code::SUBJECT_IN_FLIGHT | code::SUBJECT_NOT_READY | code::SAME_ID_IN_FLIGHT
+                    if started.elapsed() + pause < timeout / 2 => {}
+                _ => return Err(refusal.explain(&subject)),
+            }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+            left = timeout / 2;
+        }
+    }
+}
