@@ -1,0 +1,76 @@
+use async_nats::jetstream::stream::Config;
+use bytes::Bytes;
+use futures_util::future::join_all;
+use taskplane_core::ErrorKind;
+use taskplane_nats_harness::Cluster;
+use taskplane_nats_support::Published::{Stored, WrongLastSequence};
+use taskplane_nats_support::{ConnectOptions, Connection};
+
+use crate::streams::race_to_create;
+use crate::{connect, created, expecting, fresh_stream, subject, until, write};
+
+fn replicated() -> Config {
+    Config { num_replicas: Cluster::SIZE, ..fresh_stream() }
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn twenty_clients_get_one_stream_from_a_cluster_that_is_still_electing() {
+    let cluster = Cluster::start();
+    race_to_create(&cluster.url(), &replicated()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn of_writes_racing_on_a_cluster_one_wins_and_the_losers_can_read_it() {
+    let cluster = Cluster::start();
+    let nats = connect(&cluster.url()).await;
+    let stream = created(&nats, replicated()).await;
+    for round in 1..=20 {
+        let to = subject(&stream, &round.to_string());
+        let verdicts = join_all((0..8).map(async |_| {
+            let verdict = nats.publish(to.clone(), expecting(0), Bytes::new()).await.unwrap();
+            assert!(nats.last_message(&stream.name, &to).await.unwrap().is_some());
+            verdict
+        }));
+        let mut verdicts = verdicts.await;
+        verdicts.retain(|verdict| *verdict != WrongLastSequence);
+        assert_eq!(verdicts, [Stored { sequence: round }]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn no_write_that_was_refused_while_the_leader_was_lost_is_stored() {
+    let mut cluster = Cluster::start();
+    let stream = replicated();
+    let info = connect(&cluster.url()).await.ensure_stream(stream.clone()).await.unwrap();
+    let leader = cluster.node_named(&info.cluster.unwrap().leader.unwrap());
+    let follower = (leader + 1) % Cluster::SIZE;
+    let options = ConnectOptions::new(cluster.node_url(follower));
+    let nats = Connection::connect(options).await.unwrap();
+
+    // A frozen leader takes a write and never answers; a dead one takes none.
+    cluster.pause(leader);
+    let frozen = write(&nats, &stream, "frozen").await;
+    assert!(frozen.map_or_else(|error| error.kind() == ErrorKind::OutcomeUnknown, |_| true));
+    cluster.resume(leader);
+    cluster.kill(leader);
+
+    let (mut attempts, mut refused) = (0, Vec::new());
+    until(async || {
+        attempts += 1;
+        let result = write(&nats, &stream, &attempts.to_string()).await;
+        if result.as_ref().is_err_and(|error| error.kind() != ErrorKind::OutcomeUnknown) {
+            refused.push(subject(&stream, &attempts.to_string()));
+        }
+        result.is_ok()
+    })
+    .await;
+
+    cluster.restart(leader);
+    for to in refused {
+        let read = async || nats.last_message(&stream.name, &to).await;
+        until(async || read().await.inspect(|found| assert!(found.is_none())).is_ok()).await;
+    }
+}
