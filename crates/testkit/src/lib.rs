@@ -2,8 +2,11 @@
 
 mod fault;
 mod harness;
+#[doc(hidden)]
+pub mod store;
 
 pub use fault::{Call, Fault, Faults, FaultyBroker, FaultyStore, Method};
 pub use harness::eventually;
 #[doc(hidden)]
 pub use harness::run_case;
+pub use store::StoreSettings;
