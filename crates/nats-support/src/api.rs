@@ -42,7 +42,7 @@ impl ApiError {
     }
 
     /// The error of a request that changes nothing, and so has no outcome to be in doubt about.
-    pub(crate) fn of_read(self) -> BackendError {
+    pub fn of_read(self) -> BackendError {
         match self.kind() {
             ErrorKind::OutcomeUnknown => {
                 BackendError::new(ErrorKind::Unavailable, self.to_string()).with_source(self)
