@@ -3,6 +3,8 @@
 mod fault;
 mod harness;
 #[doc(hidden)]
+pub mod source;
+#[doc(hidden)]
 pub mod store;
 
 pub use fault::{Call, Fault, Faults, FaultyBroker, FaultyStore, Method};

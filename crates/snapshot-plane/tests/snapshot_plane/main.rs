@@ -6,6 +6,7 @@ mod config;
 mod generations;
 mod keys;
 mod lifecycle;
+mod memory;
 mod polling;
 mod pushes;
 mod rig;
