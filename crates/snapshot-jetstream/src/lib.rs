@@ -1,1 +1,13 @@
-//! A source of admission snapshots on a NATS JetStream key-value bucket.
+#![doc = include_str!("../README.md")]
+
+mod bucket;
+mod config;
+mod format;
+mod listing;
+mod pushes;
+mod source;
+
+pub use taskplane_nats_support::{ConnectOptions, Connection, Namespace};
+
+pub use config::JetStreamSnapshotConfig;
+pub use source::JetStreamSnapshotSource;

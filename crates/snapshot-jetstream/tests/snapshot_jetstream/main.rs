@@ -1,0 +1,6 @@
+//! The JetStream source, against real servers.
+
+mod bucket;
+mod conformance;
+mod outages;
+mod rig;
