@@ -1,1 +1,45 @@
-//! Background tasks with idempotent submits and resumable events, in memory or on NATS JetStream.
+#![doc = include_str!("../README.md")]
+
+mod access;
+mod backends;
+mod backoff;
+mod builder;
+mod client;
+mod control;
+mod error;
+mod events;
+mod handle;
+mod maintenance;
+mod queues;
+mod records;
+mod runtime;
+mod schedule;
+mod shared;
+mod submit;
+mod task;
+mod telemetry;
+mod worker;
+
+#[cfg(feature = "jetstream")]
+pub use backends::jetstream;
+pub use backends::memory;
+pub use builder::RuntimeBuilder;
+pub use client::Client;
+pub use error::Error;
+pub use events::Events;
+pub use handle::TaskHandle;
+pub use queues::QueueStatus;
+pub use runtime::Runtime;
+pub use schedule::{MissedTicks, Schedule, Scheduler};
+pub use submit::{IntoSubmit, Submit};
+pub use task::Task;
+pub use worker::{Context, Next, TaskError, Worker, WorkerBuilder};
+
+pub use taskplane_core::store::{ListTasks, Page, TaskFilter};
+pub use taskplane_core::{
+    BackendError, Broker, CancellationToken, Clock, ErrorKind, Event, EventItem, EventKind,
+    Failure, FailureKind, Gap, IdempotencyKey, InvalidValue, Json, MessageId, Principal, Priority,
+    RetryPolicy, TaskId, TaskName, TaskRecord, TaskState, TaskStore, Timestamp,
+};
+/// Admission from local memory, for [`RuntimeBuilder::admission`].
+pub use taskplane_snapshot_plane as admission;

@@ -1,0 +1,115 @@
+//! Who is calling, what they may see, and what admission says of work already accepted.
+
+use taskplane_core::{Principal, TaskRecord};
+use taskplane_snapshot_plane::{Admission, Denial};
+
+use crate::Error;
+use crate::shared::Shared;
+
+/// On whose behalf a [`Client`](crate::Client) calls.
+#[derive(Clone, Debug)]
+pub(crate) enum Access {
+    /// The program that built the runtime. It sees every task, and submits as any principal.
+    Owner,
+    /// Sees its own tasks.
+    Principal(Principal),
+    /// Sees every task, as long as its snapshot says that it is an operator.
+    Operator(Principal),
+}
+
+impl Access {
+    pub(crate) fn principal(&self) -> Option<&Principal> {
+        match self {
+            Self::Owner => None,
+            Self::Principal(principal) | Self::Operator(principal) => Some(principal),
+        }
+    }
+
+    /// The only principal whose tasks the caller may see, if it is held to one.
+    pub(crate) fn confined_to(&self) -> Option<&Principal> {
+        match self {
+            Self::Principal(principal) => Some(principal),
+            Self::Owner | Self::Operator(_) => None,
+        }
+    }
+
+    pub(crate) fn sees(&self, task: &TaskRecord) -> bool {
+        self.confined_to().is_none_or(|principal| principal == task.principal())
+    }
+
+    /// Checks that the caller may call now.
+    pub(crate) fn admit(&self, shared: &Shared) -> Result<Pass, Error> {
+        let (Some(admission), Some(principal)) = (&shared.settings.admission, self.principal())
+        else {
+            return Ok(Pass(None));
+        };
+        let admitted = admission.admit(principal)?;
+        if matches!(self, Self::Operator(_)) && !admitted.is_operator() {
+            return Err(Denial::NotPermitted.into());
+        }
+        Ok(Pass(Some((admission.clone(), principal.clone(), admitted.generation()))))
+    }
+}
+
+/// An admission that a long call keeps until it is revoked.
+pub(crate) struct Pass(Option<(Admission, Principal, u64)>);
+
+impl Pass {
+    /// Returns, with the error to give the caller, once the admitted generation is revoked.
+    pub(crate) async fn revoked(self) -> Error {
+        let Some((admission, principal, generation)) = self.0 else {
+            return std::future::pending().await;
+        };
+        until(&admission, || is_revoked(&admission, &principal, Some(generation))).await;
+        Denial::Revoked.into()
+    }
+}
+
+/// What admission says of an accepted task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Admitted,
+    /// An absence or an expired snapshot is nobody's decision, so the task waits.
+    Undecided,
+    Revoked,
+}
+
+impl Shared {
+    pub(crate) fn standing(&self, task: &TaskRecord) -> Standing {
+        match &self.settings.admission {
+            None => Standing::Admitted,
+            Some(admission) if is_revoked(admission, task.principal(), task.generation()) => {
+                Standing::Revoked
+            }
+            Some(admission) if admission.admit(task.principal()).is_ok() => Standing::Admitted,
+            Some(_) => Standing::Undecided,
+        }
+    }
+
+    /// Returns once `task` is revoked.
+    pub(crate) async fn revoked(&self, task: &TaskRecord) {
+        match &self.settings.admission {
+            Some(admission) => until(admission, || self.standing(task) == Standing::Revoked).await,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+/// A tombstone reaches what was admitted up to its generation, also after a reinstatement. So an
+/// instance that has not yet heard of a reinstatement does not reject the work admitted since.
+fn is_revoked(admission: &Admission, principal: &Principal, admitted_at: Option<u64>) -> bool {
+    match admitted_at {
+        Some(generation) => admission.revoked_through(principal) >= Some(generation),
+        None => matches!(admission.admit(principal), Err(Denial::Revoked)),
+    }
+}
+
+/// Checks `revoked` now, and again after each new tombstone.
+async fn until(admission: &Admission, revoked: impl Fn() -> bool) {
+    let mut tombstones = admission.revocations();
+    while !revoked() {
+        if tombstones.changed().await.is_err() {
+            std::future::pending::<()>().await;
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Submitting and looking after tasks, on one caller's behalf.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+use taskplane_core::store::{ListTasks, Page, StoredTask};
+use taskplane_core::{
+    ErrorKind, Input, InvalidValue, Json, NewTask, Principal, TaskId, TaskName, TaskRecord,
+    TaskState,
+};
+
+use crate::access::Access;
+use crate::shared::Shared;
+use crate::{Error, IntoSubmit, Submit, Task, TaskHandle};
+
+/// How many submits of a batch are in flight at once.
+const BATCH_WINDOW: usize = 256;
+
+/// How many empty pages of the store one call to `list` reads past.
+const EMPTY_PAGES: usize = 16;
+
+/// A view of a runtime on one caller's behalf, usually [a principal's](crate::Runtime::for_principal).
+///
+/// A principal's keys, tasks, lists and events are its own: another's task is
+/// [`Error::NotFound`]. If the runtime has admission, each call is checked first and can fail with
+/// [`Error::Denied`].
+///
+/// Every call is cancel-safe: dropping it is like losing its answer.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let runtime = taskplane::Runtime::in_memory();
+/// let acme = runtime.for_principal("acme".parse()?);
+/// let globex = runtime.for_principal("globex".parse()?);
+///
+/// let id = acme.submit_json("report.render", "{}".parse()?).await?.id();
+/// assert!(matches!(globex.get(id).await, Err(taskplane::Error::NotFound(_))));
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Client {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) access: Access,
+}
+
+impl Client {
+    /// On whose behalf this client calls; `None` for the runtime's own.
+    pub fn principal(&self) -> Option<&Principal> {
+        self.access.principal()
+    }
+
+    /// Prepares a submit. Set its options, then `.await` it.
+    pub fn submit<T: Task>(&self, task: T) -> Submit<T::Output> {
+        let new_task = || {
+            let mut new = NewTask::new(TaskName::from_static(T::NAME)?, Json::encode(&task)?);
+            // The worker may not know the type, if it is in another language.
+            new.retry = Some(T::RETRY).filter(|policy| *policy != Default::default());
+            new.timeout = T::TIMEOUT;
+            Ok(new)
+        };
+        Submit::new(self.clone(), new_task())
+    }
+
+    /// The untyped twin of [`submit`](Self::submit).
+    pub fn submit_json(&self, name: impl AsRef<str>, payload: Json) -> Submit<Json> {
+        Submit::new(self.clone(), name.as_ref().parse().map(|name| NewTask::new(name, payload)))
+    }
+
+    /// Submits many tasks, several at a time, and reports on each in the order given. An item is a
+    /// task, or a [`Submit`] with options. One that fails does not stop the others.
+    pub fn submit_many<I: IntoSubmit>(
+        &self,
+        items: impl IntoIterator<Item = I, IntoIter: Send>,
+    ) -> impl Future<Output = Vec<Result<TaskHandle<I::Output>, Error>>> + Send {
+        let submits = stream::iter(items).map(|item| item.into_submit(self).into_future());
+        submits.buffered(BATCH_WINDOW).collect()
+    }
+
+    /// A handle for a task that was submitted elsewhere. Nothing is read until it is used.
+    pub fn handle<T: Task>(&self, id: TaskId) -> TaskHandle<T::Output> {
+        TaskHandle::found(self.clone(), id)
+    }
+
+    /// The untyped twin of [`handle`](Self::handle).
+    pub fn handle_json(&self, id: TaskId) -> TaskHandle<Json> {
+        TaskHandle::found(self.clone(), id)
+    }
+
+    /// The task as it stands.
+    pub async fn get(&self, id: TaskId) -> Result<Arc<TaskRecord>, Error> {
+        self.find(id).await.map(StoredTask::into_record)
+    }
+
+    /// One page of tasks, the most recently changed first. A page can be short, or even empty, and
+    /// still have a token: the walk is over when it has none.
+    pub async fn list(&self, mut request: ListTasks) -> Result<Page, Error> {
+        self.access.admit(&self.shared)?;
+        if let Some(own) = self.access.confined_to()
+            && request.filter.principal.get_or_insert_with(|| own.clone()) != own
+        {
+            return Ok(Page::default());
+        }
+        let mut page = Page::default();
+        for _ in 0..EMPTY_PAGES {
+            let listed = self.shared.backoff().retry(|| self.shared.store.list(&request)).await;
+            page = listed.map_err(|error| match error.kind() {
+                ErrorKind::InvalidRequest => Error::invalid("list request", error.to_string()),
+                _ => error.into(),
+            })?;
+            if !page.tasks.is_empty() || page.next_page_token.is_none() {
+                break;
+            }
+            request.page_token.clone_from(&page.next_page_token);
+        }
+        Ok(page)
+    }
+
+    /// Cancels a task at once, whether or not a worker is running, and returns it as it then
+    /// stands. A task that has already ended stays as it is.
+    pub async fn cancel(&self, id: TaskId) -> Result<Arc<TaskRecord>, Error> {
+        let task = self.find(id).await?;
+        let applied = self.shared.apply(task, &Input::Cancel, &mut self.shared.backoff()).await?;
+        applied.into_task().map(StoredTask::into_record).ok_or(Error::NotFound(id))
+    }
+
+    /// Submits a failed task again, as a new task that [links to it](TaskRecord::retry_of).
+    /// Retrying one task twice gives the same new task.
+    pub async fn retry(&self, id: TaskId) -> Result<TaskHandle<Json>, Error> {
+        let failed = self.get(id).await?;
+        if failed.state() != TaskState::Failed {
+            return Err(Error::NotFailed { id, state: failed.state() });
+        }
+        let mut new = NewTask::new(failed.name().clone(), failed.payload().clone());
+        new.priority = failed.priority();
+        new.retry = failed.retry_policy();
+        new.timeout = failed.timeout();
+        new.retry_of = Some(id);
+        Submit::new(self.clone(), Ok::<_, InvalidValue>(new))
+            .principal(failed.principal())
+            .idempotency_key(format!("taskplane:retry:{id}"))
+            .await
+    }
+
+    async fn find(&self, id: TaskId) -> Result<StoredTask, Error> {
+        self.access.admit(&self.shared)?;
+        let task = self.shared.read(id, &mut self.shared.backoff()).await?;
+        task.filter(|task| self.access.sees(task.record())).ok_or(Error::NotFound(id))
+    }
+}

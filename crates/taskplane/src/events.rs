@@ -1,0 +1,108 @@
+//! A task's events as a stream.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream, Fuse};
+use futures_util::{Stream, StreamExt, TryFutureExt};
+use taskplane_core::{BackendError, ErrorKind, EventItem};
+
+use crate::backoff::{Backoff, FOLLOWER_PATIENCE};
+use crate::{Error, TaskHandle};
+
+/// A task's events, each once and in order, with a [gap](EventItem::Gap) in place of any that the
+/// log has dropped.
+///
+/// The stream ends after the terminal event, or after an error: the task is not found or gone, its
+/// reader was revoked, or an outage has lasted two minutes. To carry on, pass the last item's
+/// [position](EventItem::position) to [`events_after`](TaskHandle::events_after).
+///
+/// ```
+/// # use taskplane::{EventItem, Runtime};
+/// # #[tokio::main] async fn main() -> Result<(), taskplane::Error> {
+/// # let handle = Runtime::in_memory().submit_json("a", "1".parse()?).await?;
+/// # handle.cancel().await?;
+/// let mut events = handle.events();
+/// while let Some(item) = events.next().await {
+///     match item? {
+///         EventItem::Event(event) => println!("{} {}", event.seq, event.kind),
+///         EventItem::Gap(gap) => println!("missed {} to {}", gap.first, gap.last),
+///     }
+/// }
+/// # Ok(()) }
+/// ```
+#[must_use = "streams do nothing unless polled"]
+pub struct Events(Fuse<BoxStream<'static, Result<EventItem, Error>>>);
+
+impl Events {
+    pub(crate) fn new(handle: TaskHandle<()>, after: u64) -> Self {
+        let items = Reader::open(handle, after).map_ok(|reader| {
+            stream::try_unfold(reader, |mut reader| async {
+                Ok(reader.next().await?.map(|item| (item, reader)))
+            })
+        });
+        Self(items.try_flatten_stream().boxed().fuse())
+    }
+
+    /// The next item. Cancel-safe.
+    pub async fn next(&mut self) -> Option<Result<EventItem, Error>> {
+        self.0.next().await
+    }
+}
+
+impl Stream for Events {
+    type Item = Result<EventItem, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.0.poll_next_unpin(cx)
+    }
+}
+
+impl std::fmt::Debug for Events {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Events").finish_non_exhaustive()
+    }
+}
+
+struct Reader {
+    handle: TaskHandle<()>,
+    log: BoxStream<'static, Result<EventItem, BackendError>>,
+    revoked: BoxFuture<'static, Error>,
+    /// Whether the log may end here without anything being amiss.
+    complete: bool,
+}
+
+impl Reader {
+    async fn open(handle: TaskHandle<()>, after: u64) -> Result<Self, Error> {
+        let client = handle.client();
+        let revoked = Box::pin(client.access.admit(&client.shared)?.revoked());
+        // A reader who resumes after the terminal event gets no item at all.
+        let complete = handle.status().await?.state().is_terminal();
+        let log = client.shared.store.clone().follow_events(handle.id(), after);
+        Ok(Self { handle, log, revoked, complete })
+    }
+
+    async fn next(&mut self) -> Result<Option<EventItem>, Error> {
+        let mut backoff = Backoff::within(FOLLOWER_PATIENCE);
+        loop {
+            let item = tokio::select! {
+                biased;
+                denied = &mut self.revoked => return Err(denied),
+                item = self.log.next() => item,
+            };
+            match item {
+                Some(Ok(item)) => {
+                    self.complete = matches!(&item, EventItem::Event(e) if e.kind.is_terminal());
+                    return Ok(Some(item));
+                }
+                Some(Err(error)) if error.kind() == ErrorKind::InvalidRequest => {
+                    return Err(Error::invalid("request for events", error.to_string()));
+                }
+                Some(Err(error)) => backoff.after(error).await?,
+                None if self.complete => return Ok(None),
+                None => return Err(Error::Gone(self.handle.id())),
+            }
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! What repair remembers of the unfinished tasks, so that it need not read them again and again.
+//!
+//! A record that changes moves to the end of the store's order, so a stretch of that order only
+//! ever loses tasks. For each stretch the ledger keeps the oldest task's time in each lane, and the
+//! stretch is read again only when a task of that age could be lost.
+
+use std::collections::BTreeMap;
+
+use taskplane_core::broker::LaneStats;
+use taskplane_core::{Priority, TaskName, TaskRecord, TaskState, Timestamp};
+
+/// Beyond this many stretches, neighbours are merged. That costs reads, and misses nothing.
+const MAX_STRETCHES: usize = 4096;
+
+/// Tasks that the same figure of the broker tells about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Lane {
+    pub(super) name: TaskName,
+    priority: Priority,
+    running: bool,
+}
+
+impl Lane {
+    /// The task's lane, and a time by which its invocation should have been ready in it.
+    pub(super) fn of(task: &TaskRecord) -> (Self, Timestamp) {
+        let running = task.state() == TaskState::Working;
+        let lane = Self { name: task.name().clone(), priority: task.priority(), running };
+        (lane, if running { task.updated_at() } else { task.due_at() })
+    }
+
+    /// How far the broker has come: it holds nothing for such a task from before this time.
+    ///
+    /// A waiting task is measured against what waits, so that one long-running task does not hide
+    /// every loss behind it.
+    pub(super) fn front(&self, lanes: &[LaneStats], now: Timestamp) -> Timestamp {
+        let own = lanes.iter().filter(|lane| lane.priority == self.priority);
+        own.filter_map(|lane| match self.running {
+            true => Some(lane.oldest_outstanding),
+            false => lane.oldest_ready,
+        })
+        .fold(now, Timestamp::min)
+    }
+}
+
+/// The unfinished tasks that were last written after one position and up to another.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Stretch {
+    pub(super) until: u64,
+    pub(super) oldest: Vec<(Lane, Timestamp)>,
+}
+
+impl Stretch {
+    pub(super) fn note(&mut self, (lane, time): (Lane, Timestamp)) {
+        match self.oldest.iter_mut().find(|(known, _)| *known == lane) {
+            Some((_, oldest)) => *oldest = time.min(*oldest),
+            None => self.oldest.push((lane, time)),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Ledger {
+    /// By the position after which each begins.
+    stretches: BTreeMap<u64, Stretch>,
+    /// Everything up to this position has been read once.
+    pub(super) read_until: u64,
+}
+
+impl Ledger {
+    /// The first stretch that begins at `position` or later.
+    pub(super) fn next_from(&self, position: u64) -> Option<(u64, Stretch)> {
+        self.stretches.range(position..).next().map(|(&after, stretch)| (after, stretch.clone()))
+    }
+
+    /// Records what a read found after the position `after`. If it covered only part of a known
+    /// stretch, the rest stays as it was known.
+    pub(super) fn record(&mut self, after: u64, found: Stretch) {
+        if let Some(known) = self.stretches.remove(&after).filter(|old| old.until > found.until) {
+            self.stretches.insert(found.until, known);
+        }
+        self.read_until = self.read_until.max(found.until);
+        if !found.oldest.is_empty() {
+            self.stretches.insert(after, found);
+        }
+    }
+
+    pub(super) fn compact(&mut self) {
+        if self.stretches.len() <= MAX_STRETCHES {
+            return;
+        }
+        let mut stretches = std::mem::take(&mut self.stretches).into_iter();
+        while let Some((after, mut first)) = stretches.next() {
+            if let Some((_, second)) = stretches.next() {
+                first.until = second.until;
+                second.oldest.into_iter().for_each(|entry| first.note(entry));
+            }
+            self.stretches.insert(after, first);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stretch(until: u64, second: i64) -> Stretch {
+        let lane = Lane { name: "a".parse().unwrap(), priority: Priority::Normal, running: false };
+        Stretch { until, oldest: vec![(lane, Timestamp::from_second(second).unwrap())] }
+    }
+
+    #[test]
+    fn a_partial_read_keeps_the_rest_of_its_stretch() {
+        let mut ledger = Ledger::default();
+        ledger.record(0, stretch(100, 5));
+        ledger.record(0, Stretch { until: 40, oldest: Vec::new() });
+        assert_eq!(ledger.next_from(0), Some((40, stretch(100, 5))));
+        assert_eq!(ledger.read_until, 100);
+    }
+
+    #[test]
+    fn merging_stretches_bounds_the_ledger_and_keeps_the_oldest_time() {
+        let mut ledger = Ledger::default();
+        for n in 0..=MAX_STRETCHES as u64 {
+            ledger.record(n, stretch(n + 1, 10_000 - n as i64));
+        }
+        ledger.compact();
+        assert_eq!(ledger.stretches.len(), MAX_STRETCHES / 2 + 1);
+        assert_eq!(ledger.next_from(0), Some((0, stretch(2, 9_999))));
+    }
+}

@@ -1,0 +1,192 @@
+//! Finding tasks whose invocation is lost, and queueing them anew.
+//!
+//! A task is lost, rather than behind a backlog, when its invocation should have been ready well
+//! before the oldest one that the broker holds in its lane. A wrong guess costs the task its place
+//! in the queue, and nothing else: the dispatch number rises, so the old invocation is dropped.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use taskplane_core::broker::LaneStats;
+use taskplane_core::store::{Commit, Scan, StoredTask, TaskFilter, Update};
+use taskplane_core::{BackendError, Input, TaskName, TaskRecord, Timestamp, advance};
+
+use super::election::Election;
+use super::ledger::{Lane, Ledger, Stretch};
+use super::{Pass, Progress};
+use crate::backoff::Backoff;
+use crate::records::BULK_CONCURRENCY;
+use crate::shared::Shared;
+use crate::telemetry::metrics;
+
+/// How many steps of the store's scan one pass takes over new records, and again over known ones.
+const STEPS: usize = 10;
+
+/// How many maintenance intervals a task must be overdue, and a repairer silent.
+const GRACE_INTERVALS: u32 = 3;
+
+#[derive(Debug)]
+pub(crate) struct Repair {
+    election: Election,
+    ledger: Ledger,
+    /// Where in the ledger the next pass goes on, so that every stretch gets its turn.
+    resume_at: u64,
+}
+
+impl Pass for Repair {
+    const NAME: &str = "repair";
+
+    async fn run(&mut self, shared: &Shared) -> Result<Progress, BackendError> {
+        let grace = shared.settings.maintenance_interval * GRACE_INTERVALS;
+        if !self.election.won(&*shared.store, grace).await? {
+            return Ok(Progress::Done);
+        }
+        self.ledger.compact();
+        let judge = &mut Judge::new(shared, grace);
+        let known = self.revisit(judge).await?;
+        let new = self.read_new(judge).await?;
+        Ok(if known == Progress::Done { new } else { known })
+    }
+}
+
+impl Repair {
+    pub(crate) fn new() -> Self {
+        Self { election: Election::new(), ledger: Ledger::default(), resume_at: 0 }
+    }
+
+    async fn read_new(&mut self, judge: &mut Judge<'_>) -> Result<Progress, BackendError> {
+        for _ in 0..STEPS {
+            if self.step(judge, self.ledger.read_until, None).await?.1 == Progress::Done {
+                return Ok(Progress::Done);
+            }
+        }
+        Ok(Progress::Behind)
+    }
+
+    async fn revisit(&mut self, judge: &mut Judge<'_>) -> Result<Progress, BackendError> {
+        let mut steps = 0;
+        while let Some((after, stretch)) = self.ledger.next_from(self.resume_at) {
+            if !judge.any_lost(&stretch.oldest).await? {
+                self.resume_at = stretch.until;
+            } else if steps < STEPS {
+                steps += 1;
+                self.resume_at = self.step(judge, after, Some(stretch.until)).await?.0;
+            } else {
+                return Ok(Progress::Behind);
+            }
+        }
+        self.resume_at = 0;
+        Ok(Progress::Done)
+    }
+
+    /// Reads one step of the scan, mends what is lost in it, and notes the rest. Answers where it
+    /// stopped. After an error the ledger is as it was, so the same records are read again.
+    async fn step(
+        &mut self,
+        judge: &mut Judge<'_>,
+        after: u64,
+        until: Option<u64>,
+    ) -> Result<(u64, Progress), BackendError> {
+        let shared = judge.shared;
+        let mut scan = Scan::new(TaskFilter::default());
+        (scan.after, scan.until) = (after, until.unwrap_or(u64::MAX));
+        let step = shared.store.scan_unfinished(&scan).await?;
+
+        let end = until.filter(|_| step.done).unwrap_or(step.position);
+        let mut found = Stretch { until: end, oldest: Vec::new() };
+        let mut chores = Vec::new();
+        for task in step.tasks {
+            let entry = Lane::of(task.record());
+            if judge.is_lost(&entry).await? {
+                chores.push((task, Chore::Requeue));
+                continue;
+            }
+            found.note(entry);
+            // By the time that a delayed task is due, its twin's key may have expired.
+            if until.is_none() && task.record().due_at() > task.record().created_at() {
+                chores.push((task, Chore::SettleKey));
+            }
+        }
+        stream::iter(chores)
+            .map(Ok)
+            .try_for_each_concurrent(BULK_CONCURRENCY, |(task, chore)| mend(shared, task, chore))
+            .await?;
+        self.ledger.record(after, found);
+        Ok((end, if step.done { Progress::Done } else { Progress::Behind }))
+    }
+}
+
+#[derive(PartialEq)]
+enum Chore {
+    SettleKey,
+    /// Settles the key too.
+    Requeue,
+}
+
+async fn mend(shared: &Shared, task: StoredTask, chore: Chore) -> Result<(), BackendError> {
+    let record = task.record();
+    let stands = !may_lack_its_key(record) || shared.store.settle_key(&task).await?;
+    if !stands || chore == Chore::SettleKey {
+        return Ok(());
+    }
+    let now = shared.clock().now();
+    let input = Input::Redispatch { dispatch: record.invocation().dispatch(), due_at: now };
+    let Ok(next) = advance(record, &input, now) else { return Ok(()) };
+    // One try only: any other write shows that somebody is looking after the task.
+    if let Commit::Applied(task) = shared.store.update(Update::new(&task, next)).await? {
+        tracing::info!(task.id = %record.id(), task.name = %record.name(), "queued a lost task anew");
+        metrics::repaired(record.name());
+        shared.dispatch(&task, &mut Backoff::within(Duration::ZERO)).await?;
+    }
+    Ok(())
+}
+
+/// Whether its submitter could have died between writing the task and claiming its key.
+fn may_lack_its_key(task: &TaskRecord) -> bool {
+    task.idempotency_key().is_some() && task.attempts() == 0 && task.invocation().dispatch() == 0
+}
+
+/// Tells lost from late during one pass. It asks the back ends only about tasks that are overdue,
+/// and only once for each queue.
+struct Judge<'a> {
+    shared: &'a Shared,
+    now: Timestamp,
+    grace: Duration,
+    paused: Option<BTreeSet<TaskName>>,
+    lanes: BTreeMap<TaskName, Vec<LaneStats>>,
+}
+
+impl<'a> Judge<'a> {
+    fn new(shared: &'a Shared, grace: Duration) -> Self {
+        Self { shared, now: shared.clock().now(), grace, paused: None, lanes: BTreeMap::new() }
+    }
+
+    async fn any_lost(&mut self, entries: &[(Lane, Timestamp)]) -> Result<bool, BackendError> {
+        for entry in entries {
+            if self.is_lost(entry).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn is_lost(&mut self, (lane, time): &(Lane, Timestamp)) -> Result<bool, BackendError> {
+        let overdue_at = time.checked_add(self.grace).unwrap_or(Timestamp::MAX);
+        if overdue_at >= self.now {
+            return Ok(false);
+        }
+        if self.paused.is_none() {
+            self.paused = Some(self.shared.paused().await?);
+        }
+        if self.paused.as_ref().is_some_and(|paused| paused.contains(&lane.name)) {
+            return Ok(false);
+        }
+        if !self.lanes.contains_key(&lane.name) {
+            let stats = self.shared.broker.stats(Some(&lane.name)).await?;
+            let lanes = stats.into_iter().flat_map(|queue| queue.lanes).collect();
+            self.lanes.insert(lane.name.clone(), lanes);
+        }
+        Ok(overdue_at < lane.front(&self.lanes[&lane.name], self.now))
+    }
+}

@@ -1,0 +1,40 @@
+//! Carrying a revocation to the work that its principal has already had accepted.
+
+use std::sync::Weak;
+
+use taskplane_core::store::TaskFilter;
+use taskplane_core::{BackendError, Input};
+use tokio::sync::watch;
+
+use crate::access::Standing;
+use crate::backoff::Backoff;
+use crate::shared::Shared;
+
+/// Sweeps once for the tombstones already known, and again after each new one.
+pub(super) async fn follow(shared: Weak<Shared>, mut tombstones: watch::Receiver<u64>) {
+    while tombstones.wait_for(|&count| count > 0).await.is_ok() {
+        let mut backoff = Backoff::until_mended();
+        loop {
+            let Some(shared) = shared.upgrade() else { return };
+            let Err(error) = sweep(&shared).await else { break };
+            drop(shared);
+            if let Err(error) = backoff.after(error).await {
+                tracing::error!(%error, "cannot sweep for revoked tasks; workers still refuse them");
+                break;
+            }
+        }
+        if tombstones.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+async fn sweep(shared: &Shared) -> Result<(), BackendError> {
+    let visit = |task: taskplane_core::store::StoredTask| async move {
+        if shared.standing(task.record()) == Standing::Revoked {
+            shared.apply(task, &Input::Revoke, &mut shared.backoff()).await?;
+        }
+        Ok(())
+    };
+    shared.for_each_unfinished(TaskFilter::default(), visit).await
+}

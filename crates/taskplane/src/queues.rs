@@ -1,0 +1,112 @@
+//! Looking at, pausing and purging queues.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use taskplane_core::store::TaskFilter;
+use taskplane_core::{BackendError, Input, TaskName, TaskState};
+
+use crate::control::Control;
+use crate::records::Applied;
+use crate::shared::Shared;
+use crate::{Error, Runtime};
+
+/// The control record that holds the set of paused queues.
+pub(crate) const PAUSED: &str = "paused";
+
+/// What one queue holds.
+///
+/// The counts are of invocations. One whose task was canceled, or that a replayed submit queued
+/// again, counts until a worker has dropped it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueueStatus {
+    /// The name of its tasks.
+    pub name: TaskName,
+    /// Waiting for a worker.
+    pub ready: u64,
+    /// With a worker.
+    pub running: u64,
+    /// Waiting for their time, or for a retry.
+    pub delayed: u64,
+    /// Whether workers leave it alone.
+    pub paused: bool,
+}
+
+impl Runtime {
+    /// The queues that hold something or are paused, in order of name.
+    pub async fn queues(&self) -> Result<Vec<QueueStatus>, Error> {
+        let shared = self.shared();
+        let paused = shared.backoff().retry(|| shared.paused()).await?;
+        let stats = shared.backoff().retry(|| shared.broker.stats(None)).await?;
+        let mut counts: BTreeMap<_, _> = paused.iter().map(|name| (name.clone(), [0; 3])).collect();
+        counts.extend(stats.into_iter().filter_map(|queue| {
+            let counts = [queue.ready, queue.leased, queue.delayed];
+            queue.queue.filter(|_| counts != [0; 3]).map(|name| (name, counts))
+        }));
+        let status = |(name, [ready, running, delayed]): (TaskName, [u64; 3])| QueueStatus {
+            paused: paused.contains(&name),
+            name,
+            ready,
+            running,
+            delayed,
+        };
+        Ok(counts.into_iter().map(status).collect())
+    }
+
+    /// Stops every worker, present and future, from starting tasks of this name. Running tasks
+    /// finish, and submits are still accepted. Workers learn of it by push, within moments.
+    pub async fn pause(&self, name: impl AsRef<str>) -> Result<(), Error> {
+        let name: TaskName = name.as_ref().parse()?;
+        self.change_paused(|paused| paused.insert(name.clone())).await
+    }
+
+    /// Undoes [`pause`](Self::pause).
+    pub async fn resume(&self, name: impl AsRef<str>) -> Result<(), Error> {
+        let name: TaskName = name.as_ref().parse()?;
+        self.change_paused(|paused| paused.remove(&name)).await
+    }
+
+    /// Cancels the ready and delayed tasks of this name that were made before the call, and answers
+    /// how many. Running tasks are left alone.
+    ///
+    /// If it fails or is dropped midway, the tasks not yet canceled run late; call it again.
+    pub async fn purge(&self, name: impl AsRef<str>) -> Result<u64, Error> {
+        let name: TaskName = name.as_ref().parse()?;
+        let shared = self.shared();
+        let called_at = shared.clock().now();
+        let made_before = taskplane_core::TaskId::new();
+        shared.backoff().retry(|| shared.broker.purge(Some(&name))).await?;
+
+        let canceled = &AtomicU64::new(0);
+        let waiting = TaskFilter::default().with_name(name).with_state(TaskState::Submitted);
+        let visited = shared.for_each_unfinished(waiting, |task| async move {
+            let backoff = &mut shared.backoff();
+            // Ids break the tie when the clock has not moved, as under paused time.
+            if (task.record().created_at(), task.record().id()) > (called_at, made_before) {
+                // It came in meanwhile, and its invocation may have gone with the others.
+                return shared.dispatch(&task, backoff).await;
+            }
+            if let Applied::Yes(_) = shared.apply(task, &Input::Purge, backoff).await? {
+                canceled.fetch_add(1, Relaxed);
+            }
+            Ok(())
+        });
+        visited.await?;
+        Ok(canceled.load(Relaxed))
+    }
+
+    async fn change_paused(
+        &self,
+        change: impl Fn(&mut BTreeSet<TaskName>) -> bool,
+    ) -> Result<(), Error> {
+        let shared = self.shared();
+        Ok(shared.backoff().retry(|| Control::update(&*shared.store, PAUSED, &change)).await?)
+    }
+}
+
+impl Shared {
+    pub(crate) async fn paused(&self) -> Result<BTreeSet<TaskName>, BackendError> {
+        Ok(Control::read(&*self.store, PAUSED).await?.value)
+    }
+}

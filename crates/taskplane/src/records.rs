@@ -1,0 +1,132 @@
+//! Reading, changing and dispatching one task's record, through faults.
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use taskplane_core::broker::Route;
+use taskplane_core::store::{Changes, Commit, Scan, StoredTask, TaskFilter, Update, Watch};
+use taskplane_core::{BackendError, ErrorKind, Input, TaskId, TaskRecord, advance};
+
+use crate::backoff::{Backoff, FOLLOWER_PATIENCE};
+use crate::shared::Shared;
+
+/// How many records a pass over many tasks works on at once.
+pub(crate) const BULK_CONCURRENCY: usize = 64;
+
+/// What became of an [`Input`].
+#[derive(Debug)]
+pub(crate) enum Applied {
+    /// It was written, and this is the task now.
+    Yes(StoredTask),
+    /// The task as it stands does not take it, possibly because a try whose reply was lost did.
+    Refused(StoredTask),
+    Gone,
+}
+
+impl Applied {
+    pub(crate) fn into_task(self) -> Option<StoredTask> {
+        match self {
+            Self::Yes(task) | Self::Refused(task) => Some(task),
+            Self::Gone => None,
+        }
+    }
+}
+
+impl Shared {
+    pub(crate) async fn read(
+        &self,
+        id: TaskId,
+        backoff: &mut Backoff,
+    ) -> Result<Option<StoredTask>, BackendError> {
+        backoff.retry(|| self.store.get(id)).await
+    }
+
+    /// Advances `task` by compare-and-set. After a lost race or a lost reply it reads the task and
+    /// decides again, so no input is applied twice.
+    pub(crate) async fn apply(
+        &self,
+        mut task: StoredTask,
+        input: &Input,
+        backoff: &mut Backoff,
+    ) -> Result<Applied, BackendError> {
+        loop {
+            let Ok(next) = advance(task.record(), input, self.clock().now()) else {
+                return Ok(Applied::Refused(task));
+            };
+            match self.store.update(Update::new(&task, next)).await {
+                Ok(Commit::Applied(task)) => return Ok(Applied::Yes(task)),
+                Ok(Commit::Gone) => return Ok(Applied::Gone),
+                Ok(Commit::Superseded) => {}
+                Err(error) => Box::pin(backoff.after(error)).await?,
+            }
+            match self.read(task.record().id(), backoff).await? {
+                Some(current) => task = current,
+                None => return Ok(Applied::Gone),
+            }
+        }
+    }
+
+    /// Queues the task's current dispatch. Doing so twice is harmless.
+    pub(crate) async fn dispatch(
+        &self,
+        task: &StoredTask,
+        backoff: &mut Backoff,
+    ) -> Result<(), BackendError> {
+        // Comparing with the time of the record's own write spares the usual task a clock read.
+        let record = task.record();
+        let mut route = Route::for_task(record, record.updated_at());
+        if route.not_before.is_none() {
+            route.hint = self.store.to_hint(task);
+        }
+        backoff.retry(|| self.broker.route(route.clone())).await
+    }
+
+    /// Waits for `task` to end, and gives its last record, or `None` if it is gone.
+    pub(crate) async fn ended(&self, id: TaskId) -> Result<Option<Arc<TaskRecord>>, BackendError> {
+        let mut changes = None;
+        loop {
+            let backoff = &mut Backoff::within(FOLLOWER_PATIENCE);
+            if changes.is_none() {
+                changes = Some(backoff.retry(|| self.store.watch(Watch::record(id))).await?);
+            }
+            match self.read(id, backoff).await? {
+                Some(task) if !task.record().state().is_terminal() => {}
+                last => return Ok(last.map(StoredTask::into_record)),
+            }
+            if let Some(open) = &mut changes
+                && let Err(closed) = next_change(open).await
+            {
+                changes = None;
+                backoff.after(closed).await?;
+            }
+        }
+    }
+
+    /// Calls `visit` for each unfinished task that matches, including those written meanwhile.
+    pub(crate) async fn for_each_unfinished<F: Future<Output = Result<(), BackendError>>>(
+        &self,
+        filter: TaskFilter,
+        visit: impl Fn(StoredTask) -> F,
+    ) -> Result<(), BackendError> {
+        use futures_util::TryStreamExt;
+        let mut scan = Scan::new(filter);
+        loop {
+            let step = self.backoff().retry(|| self.store.scan_unfinished(&scan)).await?;
+            futures_util::stream::iter(step.tasks)
+                .map(Ok)
+                .try_for_each_concurrent(BULK_CONCURRENCY, &visit)
+                .await?;
+            if step.done {
+                return Ok(());
+            }
+            scan.after = step.position;
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+/// The next wake-up. A watch is not meant to end, so one that does counts as an outage.
+pub(crate) async fn next_change(changes: &mut Changes) -> Result<(), BackendError> {
+    let closed = || BackendError::new(ErrorKind::Unavailable, "the store closed a watch");
+    changes.next().await.ok_or_else(closed)
+}

@@ -1,0 +1,123 @@
+//! The entry point.
+
+use std::sync::Arc;
+
+use taskplane_core::store::{ListTasks, Page};
+use taskplane_core::{Json, Principal, TaskId, TaskRecord};
+use taskplane_snapshot_plane::Admission;
+
+use crate::access::Access;
+use crate::shared::Shared;
+use crate::{
+    Client, Error, IntoSubmit, RuntimeBuilder, Schedule, Submit, Task, TaskHandle, WorkerBuilder,
+};
+
+/// Submits tasks, starts workers and schedules, and operates queues. Clones share everything.
+///
+/// A runtime acts for the program that built it, and sees every principal's tasks. To act for
+/// somebody else, take a [view](Self::for_principal).
+#[derive(Clone, Debug)]
+pub struct Runtime {
+    owner: Client,
+}
+
+impl Runtime {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        Self { owner: Client { shared, access: Access::Owner } }
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.owner.shared
+    }
+
+    /// Chooses back ends, admission and limits.
+    pub fn builder() -> RuntimeBuilder {
+        RuntimeBuilder::default()
+    }
+
+    /// Prepares a worker.
+    pub fn worker(&self) -> WorkerBuilder {
+        WorkerBuilder::new(self.shared().clone())
+    }
+
+    /// Prepares to submit `task` at every tick of a cron `expression`. See [`Schedule`].
+    pub fn schedule(&self, name: &str, expression: &str, task: impl IntoSubmit) -> Schedule {
+        Schedule::new(name, expression, task.into_submit(&self.owner).untyped())
+    }
+
+    /// A view that submits as `principal`, and sees nobody else's tasks.
+    pub fn for_principal(&self, principal: Principal) -> Client {
+        Client { shared: self.shared().clone(), access: Access::Principal(principal) }
+    }
+
+    /// A view that sees every principal's tasks. With admission, its calls are denied unless the
+    /// snapshot of `principal` says that it is an operator.
+    pub fn for_operator(&self, principal: Principal) -> Client {
+        Client { shared: self.shared().clone(), access: Access::Operator(principal) }
+    }
+
+    /// The runtime's own view, for code that takes any [`Client`].
+    pub fn client(&self) -> &Client {
+        &self.owner
+    }
+
+    /// The admission that the runtime was built with.
+    pub fn admission(&self) -> Option<&Admission> {
+        self.shared().settings.admission.as_ref()
+    }
+
+    /// Succeeds if the store and the broker can both serve calls now. It does not retry.
+    pub async fn ping(&self) -> Result<(), Error> {
+        let Shared { store, broker, .. } = &**self.shared();
+        futures_util::future::try_join(store.ping(), broker.ping()).await?;
+        Ok(())
+    }
+
+    /// Prepares a submit. Set its options, then `.await` it.
+    pub fn submit<T: Task>(&self, task: T) -> Submit<T::Output> {
+        self.owner.submit(task)
+    }
+
+    /// The untyped twin of [`submit`](Self::submit).
+    pub fn submit_json(&self, name: impl AsRef<str>, payload: Json) -> Submit<Json> {
+        self.owner.submit_json(name, payload)
+    }
+
+    /// Submits many tasks and reports on each. See [`Client::submit_many`].
+    pub fn submit_many<I: IntoSubmit>(
+        &self,
+        items: impl IntoIterator<Item = I, IntoIter: Send>,
+    ) -> impl Future<Output = Vec<Result<TaskHandle<I::Output>, Error>>> + Send {
+        self.owner.submit_many(items)
+    }
+
+    /// A handle for a task that was submitted elsewhere. Nothing is read until it is used.
+    pub fn handle<T: Task>(&self, id: TaskId) -> TaskHandle<T::Output> {
+        self.owner.handle::<T>(id)
+    }
+
+    /// The untyped twin of [`handle`](Self::handle).
+    pub fn handle_json(&self, id: TaskId) -> TaskHandle<Json> {
+        self.owner.handle_json(id)
+    }
+
+    /// The task as it stands.
+    pub async fn get(&self, id: TaskId) -> Result<Arc<TaskRecord>, Error> {
+        self.owner.get(id).await
+    }
+
+    /// One page of tasks. See [`Client::list`].
+    pub async fn list(&self, request: ListTasks) -> Result<Page, Error> {
+        self.owner.list(request).await
+    }
+
+    /// Cancels a task at once. See [`Client::cancel`].
+    pub async fn cancel(&self, id: TaskId) -> Result<Arc<TaskRecord>, Error> {
+        self.owner.cancel(id).await
+    }
+
+    /// Submits a failed task again. See [`Client::retry`].
+    pub async fn retry(&self, id: TaskId) -> Result<TaskHandle<Json>, Error> {
+        self.owner.retry(id).await
+    }
+}

@@ -1,0 +1,109 @@
+//! Submitting a task at every tick of a cron expression.
+
+mod run;
+mod ticks;
+
+use taskplane_core::{Json, TaskName, Timestamp};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::control::Control;
+use crate::{Error, Submit};
+use run::Runner;
+use ticks::Ticks;
+
+/// What a schedule does about ticks that passed while no replica of it ran. Either way, a long
+/// outage releases no flood.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MissedTicks {
+    /// Submits one task, for the latest of them.
+    #[default]
+    RunLatest,
+    /// Submits nothing for a tick that is more than a minute old.
+    Skip,
+}
+
+/// A cron schedule about to be started.
+///
+/// The expression has five fields (minute, hour, day, month, weekday), or six with seconds first.
+/// A local time that daylight saving repeats fires the first time; one that it skips fires when the
+/// clocks jump.
+///
+/// Start the same schedule in as many processes as you like. Each tick is submitted under a key
+/// made of the schedule's name and the tick, so they make one task and need no leader.
+///
+/// ```
+/// # use taskplane::{MissedTicks, Runtime, Task};
+/// # #[derive(serde::Serialize, serde::Deserialize)]
+/// # struct SendDigest;
+/// # impl Task for SendDigest { const NAME: &'static str = "mail.digest"; type Output = (); }
+/// # #[tokio::main] async fn main() -> Result<(), taskplane::Error> {
+/// # let runtime = Runtime::in_memory();
+/// let scheduler = runtime
+///     .schedule("weekday-digest", "30 7 * * MON-FRI", SendDigest)
+///     .time_zone("Europe/Oslo")
+///     .missed_ticks(MissedTicks::Skip)
+///     .start()
+///     .await?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+#[must_use = "a schedule does nothing until it is started"]
+pub struct Schedule {
+    name: String,
+    expression: String,
+    zone: String,
+    missed: MissedTicks,
+    template: Submit<Json>,
+}
+
+impl Schedule {
+    pub(crate) fn new(name: &str, expression: &str, template: Submit<Json>) -> Self {
+        let (name, expression) = (name.to_owned(), expression.to_owned());
+        Self { name, expression, zone: "UTC".to_owned(), missed: MissedTicks::default(), template }
+    }
+
+    /// The IANA time zone that the expression is read in. UTC by default.
+    pub fn time_zone(mut self, name: impl Into<String>) -> Self {
+        self.zone = name.into();
+        self
+    }
+
+    /// What to do about ticks that passed during an outage.
+    pub fn missed_ticks(mut self, policy: MissedTicks) -> Self {
+        self.missed = policy;
+        self
+    }
+
+    /// Registers the schedule, and runs it in the background. One that is new to the store begins
+    /// with the next tick.
+    ///
+    /// Fails if the expression is wrong or never fires, if the time zone is unknown, if the task or
+    /// its options are invalid, or if the name is not 1 to 100 bytes of `A-Z a-z 0-9 _ - .`.
+    pub async fn start(self) -> Result<Scheduler, Error> {
+        let Self { name, expression, zone, missed, template } = self;
+        if name.len() > 100 || name.contains(':') || name.parse::<TaskName>().is_err() {
+            let reason = format!("{name:?} is not 1 to 100 bytes of A-Z a-z 0-9 _ - .");
+            return Err(Error::invalid("schedule name", reason));
+        }
+        let record = format!("schedule:{name}:{}", template.check()?);
+        let ticks = Ticks::new(&expression, &zone)?;
+        let shared = template.client().shared.clone();
+        let now = shared.clock().now();
+        if ticks.next_after(now).is_none() {
+            return Err(Error::invalid("cron expression", format!("{expression:?} never fires")));
+        }
+
+        let register = |last: &mut Option<Timestamp>| last.is_none() && last.replace(now).is_none();
+        shared.backoff().retry(|| Control::update(&*shared.store, &record, register)).await?;
+        let runner = Runner { name, record, ticks, missed, template };
+        Ok(Scheduler { _task: AbortOnDropHandle::new(tokio::spawn(runner.run())) })
+    }
+}
+
+/// A running [`Schedule`]. Dropping it stops this replica.
+#[derive(Debug)]
+#[must_use = "dropping a scheduler stops it"]
+pub struct Scheduler {
+    _task: AbortOnDropHandle<()>,
+}

@@ -1,0 +1,90 @@
+//! One replica of a schedule.
+//!
+//! A tick is submitted first and recorded second. A replica that dies in between leaves the tick to
+//! be submitted again, which its key makes a replay.
+
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use taskplane_core::{Json, Timestamp};
+
+use super::MissedTicks;
+use super::ticks::Ticks;
+use crate::backoff::Backoff;
+use crate::control::Control;
+use crate::telemetry::metrics;
+use crate::{Error, Submit};
+
+/// A tick older than this was missed.
+const ON_TIME: SignedDuration = SignedDuration::from_mins(1);
+
+/// The pause after a fault that waiting will probably not mend.
+const STUCK_PAUSE: Duration = Duration::from_secs(60);
+
+pub(super) struct Runner {
+    pub(super) name: String,
+    /// The control record that holds the last tick.
+    pub(super) record: String,
+    pub(super) ticks: Ticks,
+    pub(super) missed: MissedTicks,
+    pub(super) template: Submit<Json>,
+}
+
+impl Runner {
+    pub(super) async fn run(self) {
+        let clock = *self.template.client().shared.clock();
+        let mut backoff = Backoff::until_mended();
+        loop {
+            match self.pass().await {
+                Ok(Some(next)) => {
+                    backoff = Backoff::until_mended();
+                    clock.sleep_until(next).await;
+                }
+                Ok(None) => return,
+                Err(error) if error.is_retryable() => {
+                    tracing::warn!(schedule = self.name, %error, "a tick will be tried again");
+                    backoff.pause().await;
+                }
+                Err(error) => {
+                    tracing::error!(schedule = self.name, %error, "a schedule cannot go on");
+                    tokio::time::sleep(STUCK_PAUSE).await;
+                }
+            }
+        }
+    }
+
+    /// Deals with the latest tick, if nobody has, and answers when the next one is.
+    async fn pass(&self) -> Result<Option<Timestamp>, Error> {
+        let shared = &self.template.client().shared;
+        let last = Control::<Option<Timestamp>>::read(&*shared.store, &self.record).await?.value;
+        let now = shared.clock().now();
+        let first = match self.ticks.next_after(last.unwrap_or(now - ON_TIME)) {
+            Some(first) if first <= now => first,
+            next => return Ok(next),
+        };
+        let tick = self.ticks.latest(first, now);
+        let outcome = match self.missed {
+            MissedTicks::Skip if now.duration_since(tick) > ON_TIME => "skipped",
+            _ => self.submit(tick).await?,
+        };
+        metrics::tick(&self.name, outcome);
+        let advance = |last: &mut Option<Timestamp>| last.replace(tick) < Some(tick);
+        Control::update(&*shared.store, &self.record, advance).await?;
+        Ok(self.ticks.next_after(tick))
+    }
+
+    async fn submit(&self, tick: Timestamp) -> Result<&'static str, Error> {
+        let key = format!("taskplane:cron:{}:{tick}", self.name);
+        // One message id for all, since during a deploy the replicas' payloads may differ.
+        match self.template.clone().idempotency_key(key).message_id("cron").await {
+            Ok(handle) if handle.is_replay() => Ok("replayed"),
+            Ok(_) => Ok("submitted"),
+            Err(Error::Gone(_)) => Ok("replayed"),
+            Err(error) if error.is_retryable() => Err(error),
+            Err(error) => {
+                tracing::error!(schedule = self.name, %tick, %error, "a tick was refused");
+                Ok("refused")
+            }
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! When a cron expression fires in a time zone. Pure.
+
+use croner::Cron;
+use jiff::civil::DateTime;
+use jiff::tz::{AmbiguousOffset, TimeZone};
+use jiff::{SignedDuration, Timestamp};
+use taskplane_core::InvalidValue;
+
+#[derive(Clone, Debug)]
+pub(super) struct Ticks {
+    cron: Cron,
+    zone: TimeZone,
+}
+
+impl Ticks {
+    pub(super) fn new(expression: &str, zone: &str) -> Result<Self, InvalidValue> {
+        let cron = expression.parse().map_err(|error| {
+            InvalidValue::new("cron expression", format!("{expression:?}: {error}"))
+        })?;
+        let zone = TimeZone::get(zone).map_err(|_| {
+            InvalidValue::new("time zone", format!("{zone:?} is no IANA name like Europe/Oslo"))
+        })?;
+        Ok(Self { cron, zone })
+    }
+
+    /// The first tick after `time`.
+    pub(super) fn next_after(&self, time: Timestamp) -> Option<Timestamp> {
+        let mut local = self.zone.to_datetime(whole_second(time)?);
+        loop {
+            local = self.cron.find_next_occurrence(&local, false).ok()?;
+            let tick = self.instant_of(local)?;
+            if tick > time {
+                return Some(tick);
+            }
+        }
+    }
+
+    /// The latest tick up to `now`, given an earlier or equal one. It takes few steps however many
+    /// ticks lie between.
+    pub(super) fn latest(&self, mut tick: Timestamp, now: Timestamp) -> Timestamp {
+        // No tick lies after `clear` and up to `now`.
+        let mut clear = now;
+        while clear.duration_since(tick) >= SignedDuration::from_secs(1) {
+            let middle = Timestamp::from_second(tick.as_second().midpoint(clear.as_second()));
+            let middle = middle.unwrap_or(tick);
+            match self.next_after(middle).filter(|&next| next <= now) {
+                Some(later) => tick = later,
+                None => clear = middle,
+            }
+        }
+        tick
+    }
+
+    /// A local time that daylight saving repeats counts the first time. One that it skips counts at
+    /// the moment when the clocks jump.
+    fn instant_of(&self, local: DateTime) -> Option<Timestamp> {
+        let candidates = self.zone.to_ambiguous_timestamp(local);
+        let earlier = candidates.earlier().ok()?;
+        match candidates.offset() {
+            AmbiguousOffset::Gap { .. } => {
+                self.zone.following(earlier).next().map(|t| t.timestamp())
+            }
+            _ => Some(earlier),
+        }
+    }
+}
+
+fn whole_second(time: Timestamp) -> Option<Timestamp> {
+    Timestamp::from_second(time.as_second()).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn time(text: &str) -> Timestamp {
+        text.parse().unwrap()
+    }
+
+    fn first(count: usize, expression: &str, from: &str) -> Vec<String> {
+        let ticks = Ticks::new(expression, "America/New_York").unwrap();
+        let all = std::iter::successors(Some(time(from)), |&tick| ticks.next_after(tick));
+        all.skip(1).take(count).map(|tick| tick.strftime("%d %H:%M").to_string()).collect()
+    }
+
+    #[test]
+    fn a_skipped_local_time_fires_when_the_clocks_jump() {
+        let ticks = first(3, "30 2 * * *", "2026-03-07T00:00Z");
+        assert_eq!(ticks, ["07 07:30", "08 07:00", "09 06:30"]);
+    }
+
+    #[test]
+    fn a_repeated_local_time_fires_the_first_time_only() {
+        let ticks = first(3, "30 1 * * *", "2026-10-31T00:00Z");
+        assert_eq!(ticks, ["31 05:30", "01 05:30", "02 06:30"]);
+        assert_eq!(first(1, "30 1 * * *", "2026-11-01T06:10Z"), ["02 06:30"]);
+    }
+
+    #[test]
+    fn the_latest_tick_is_found_across_years_of_missed_ones() {
+        for (expression, latest) in [
+            ("* * * * * *", "2031-05-06T07:08:09Z"),
+            ("0 * * * *", "2031-05-06T07:00:00Z"),
+            ("0 0 1 1 *", "2031-01-01T00:00:00Z"),
+        ] {
+            let ticks = Ticks::new(expression, "UTC").unwrap();
+            let found = ticks.latest(time("2026-01-01T00:00Z"), time("2031-05-06T07:08:09.5Z"));
+            assert_eq!(found, time(latest), "{expression}");
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Every metric that the runtime emits. `docs/OBSERVABILITY.md` has the table.
+
+use metrics::{Counter, Histogram, counter, histogram};
+use taskplane_core::{BackendError, ErrorKind, Input, TaskName, TaskRecord, TaskState, Timestamp};
+
+use crate::Error;
+use crate::handle::Origin;
+
+pub(crate) fn submitted(name: &TaskName, origin: Origin) {
+    let outcome = if origin == Origin::New { "created" } else { "replayed" };
+    let name = name.as_str().to_owned();
+    counter!("taskplane_submits_total", "name" => name, "outcome" => outcome).increment(1);
+}
+
+/// Not by name, since a stranger could otherwise make any number of series.
+pub(crate) fn submit_failed(error: &Error) {
+    let reason = match error {
+        Error::Invalid(_) | Error::TooLarge { .. } => "invalid",
+        Error::Denied(_) => "denied",
+        Error::Conflict { .. } => "conflict",
+        Error::Gone(_) => "gone",
+        Error::OutcomeUnknown { .. } => "unknown",
+        _ => "backend",
+    };
+    counter!("taskplane_submit_errors_total", "reason" => reason).increment(1);
+}
+
+pub(crate) fn backend_error(error: &BackendError) {
+    let kind = match error.kind() {
+        ErrorKind::Unavailable => "unavailable",
+        ErrorKind::OutcomeUnknown => "unknown",
+        ErrorKind::Full => "full",
+        _ => "other",
+    };
+    counter!("taskplane_backend_errors_total", "kind" => kind).increment(1);
+}
+
+pub(crate) fn worker_died(name: &TaskName) {
+    counter!("taskplane_takeovers_total", "name" => name.to_string()).increment(1);
+}
+
+pub(crate) fn repaired(name: &TaskName) {
+    counter!("taskplane_repairs_total", "name" => name.to_string()).increment(1);
+}
+
+pub(crate) fn tick(schedule: &str, outcome: &'static str) {
+    let schedule = schedule.to_owned();
+    counter!("taskplane_ticks_total", "schedule" => schedule, "outcome" => outcome).increment(1);
+}
+
+/// The metrics of one name's attempts, looked up once when its worker starts.
+pub(crate) struct AttemptMetrics {
+    completed: Counter,
+    retried: Counter,
+    failed: Counter,
+    handed_back: Counter,
+    superseded: Counter,
+    duration: Histogram,
+    wait: Histogram,
+}
+
+impl AttemptMetrics {
+    pub(crate) fn new(name: &TaskName) -> Self {
+        let attempts = |outcome: &'static str| counter!("taskplane_attempts_total", "name" => name.to_string(), "outcome" => outcome);
+        Self {
+            completed: attempts("completed"),
+            retried: attempts("retried"),
+            failed: attempts("failed"),
+            handed_back: attempts("handed_back"),
+            superseded: attempts("superseded"),
+            duration: histogram!("taskplane_attempt_seconds", "name" => name.to_string()),
+            wait: histogram!("taskplane_wait_seconds", "name" => name.to_string()),
+        }
+    }
+
+    /// Counts the attempt that `started` began, and that `input` ended with the record `committed`.
+    pub(crate) fn record(
+        &self,
+        started: &TaskRecord,
+        input: &Input,
+        committed: Option<&TaskRecord>,
+    ) {
+        let seconds =
+            |from: Timestamp, to: Timestamp| to.duration_since(from).as_secs_f64().max(0.0);
+        self.wait.record(seconds(started.due_at(), started.updated_at()));
+        let Some(ended) = committed else { return self.superseded.increment(1) };
+        self.duration.record(seconds(started.updated_at(), ended.updated_at()));
+        let counter = match (ended.state(), input) {
+            (TaskState::Completed, _) => &self.completed,
+            (TaskState::Failed, _) => &self.failed,
+            (_, Input::Release { .. }) => &self.handed_back,
+            _ => &self.retried,
+        };
+        counter.increment(1);
+    }
+}

@@ -1,0 +1,168 @@
+//! One delivery from end to end: begin, run the handler, commit, acknowledge.
+
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use taskplane_core::store::StoredTask;
+use taskplane_core::{BackendError, ErrorKind, FailureKind, Input, Json, RetryPolicy, TaskRecord};
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use super::begin::{begin, settle};
+use super::handler::Handler;
+use super::held::Interrupt;
+use super::slots::Slot;
+use super::task_error::Then;
+use super::{Context, TaskError, monitor};
+use crate::backoff::Backoff;
+use crate::records::Applied;
+use crate::telemetry::trace;
+
+pub(super) async fn work(slot: Slot) {
+    let worked = async {
+        let Some(task) = begin(&slot).await? else { return Ok(()) };
+        let span = trace::attempt_span(task.record());
+        attempt(&slot, task).instrument(span).await
+    };
+    if let Err(error) = worked.await {
+        let id = slot.held.delivery.invocation.task();
+        tracing::error!(task.id = %id, %error, "left a delivery to come again when its lease ends");
+    }
+}
+
+async fn attempt(slot: &Slot, task: StoredTask) -> Result<(), BackendError> {
+    let record = task.record().clone();
+    let Some(handler) = slot.crew.handlers.get(record.name()) else {
+        // Somebody routed it to another name's queue. Handing it back routes it to its own.
+        return commit(slot, task, &hand_back(slot, &record, Duration::ZERO)).await.map(drop);
+    };
+    let outcome = run(slot, handler, &record).await;
+    let input = judge(slot, handler, &record, outcome);
+    let committed = match commit(slot, task.clone(), &input).await {
+        Err(error) if error.kind() == ErrorKind::TooLarge => {
+            let error = TaskError::new(FailureKind::Result, Then::Stop, error);
+            Box::pin(commit(slot, task, &failure(slot, handler, &record, &error))).await?
+        }
+        committed => committed?,
+    };
+    handler.metrics.record(&record, &input, committed.as_deref());
+    Ok(())
+}
+
+/// Runs the handler, and answers what it returned, or `None` if it was dropped or never begun.
+async fn run(
+    slot: &Slot,
+    handler: &Handler,
+    task: &Arc<TaskRecord>,
+) -> Option<Result<Json, TaskError>> {
+    let Slot { crew, held, .. } = slot;
+    let timeout = task.timeout().or(handler.timeout);
+    let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    let interrupted = held.change(|state| {
+        state.running = Some((task.clone(), deadline));
+        state.interrupt.is_some()
+    });
+    if interrupted {
+        return None;
+    }
+    if deadline.is_some() {
+        monitor::start(crew, held);
+    }
+
+    let cx = Context { shared: crew.shared.clone(), task: task.clone(), held: held.clone() };
+    let grace_over = async {
+        held.until(|state| state.interrupt).await;
+        let cut_short = held.until(|state| state.out_of_grace.then_some(()));
+        // Either way the grace is over.
+        let _ = Box::pin(tokio::time::timeout(crew.cancel_grace, cut_short)).await;
+    };
+    tokio::select! {
+        biased;
+        returned = AssertUnwindSafe(handler.chain.run(cx)).catch_unwind() => {
+            Some(returned.unwrap_or_else(|panic| Err(panicked(&*panic))))
+        }
+        () = grace_over => None,
+    }
+}
+
+/// What to tell the record.
+fn judge(
+    slot: &Slot,
+    handler: &Handler,
+    task: &TaskRecord,
+    outcome: Option<Result<Json, TaskError>>,
+) -> Input {
+    let error = match (outcome, slot.held.interrupted()) {
+        // A handler that its token stopped may return half of a result as if it were whole.
+        (_, Some(Interrupt::Timeout)) => {
+            let timeout = task.timeout().or(handler.timeout).unwrap_or_default();
+            TaskError::new(
+                FailureKind::Timeout,
+                Then::Retry,
+                format!("timed out after {timeout:?}"),
+            )
+        }
+        (Some(Ok(result)), _) => match slot.crew.shared.check_result(&result, task.payload()) {
+            Ok(()) => return Input::Complete { attempt: task.attempts(), result },
+            Err(too_large) => TaskError::new(FailureKind::Result, Then::Stop, too_large),
+        },
+        (Some(Err(error)), None) => error,
+        // It stopped because it was told to, which is not the task's fault.
+        (Some(Err(_)), Some(_)) | (None, _) => return hand_back(slot, task, Duration::ZERO),
+    };
+    failure(slot, handler, task, &error)
+}
+
+fn failure(slot: &Slot, handler: &Handler, task: &TaskRecord, error: &TaskError) -> Input {
+    let policy = task.retry_policy().unwrap_or(handler.retry);
+    let policy = match error.then {
+        Then::Retry => policy,
+        Then::RetryAfter(delay) => policy.with_backoff(delay, delay),
+        Then::Stop => RetryPolicy::attempts(1),
+        Then::Snooze(delay) => return hand_back(slot, task, delay),
+    };
+    let (kind, message) = (error.kind, error.message());
+    // A decoder's message can quote the payload, which stays out of logs.
+    let shown = (kind != FailureKind::Payload).then_some(message.as_str());
+    tracing::warn!(%kind, error = shown, "the attempt failed");
+    Input::Fail { attempt: task.attempts(), kind, message, policy, jitter: fastrand::f64() }
+}
+
+fn hand_back(slot: &Slot, task: &TaskRecord, delay: Duration) -> Input {
+    Input::Release { attempt: task.attempts(), due_at: slot.crew.shared.clock().after(delay) }
+}
+
+/// Writes the outcome, however long the store is away, and settles the delivery. Answers the new
+/// record, or `None` if the attempt had been superseded.
+async fn commit(
+    slot: &Slot,
+    task: StoredTask,
+    input: &Input,
+) -> Result<Option<Arc<TaskRecord>>, BackendError> {
+    let shared = &slot.crew.shared;
+    let attempt = task.record().attempts();
+    let backoff = &mut Backoff::until_mended();
+    let (current, committed) = match shared.apply(task, input, backoff).await? {
+        Applied::Yes(task) => (Some(task), true),
+        // Whoever took over presumed this worker dead. It is not, so that must not count.
+        Applied::Refused(task) => {
+            let pardon = Input::Pardon { attempt };
+            (Box::pin(shared.apply(task, &pardon, backoff)).await?.into_task(), false)
+        }
+        Applied::Gone => (None, false),
+    };
+    if let Err(error) = settle(slot, current.as_ref()).await {
+        tracing::warn!(%error, "the delivery was not settled, and will come again");
+    }
+    Ok(current.filter(|_| committed).map(StoredTask::into_record))
+}
+
+fn panicked(panic: &(dyn Any + Send)) -> TaskError {
+    let text = panic.downcast_ref::<&str>().copied();
+    let text = text.or_else(|| panic.downcast_ref::<String>().map(String::as_str));
+    let message = format!("the handler panicked: {}", text.unwrap_or("(no message)"));
+    TaskError::new(FailureKind::Panic, Then::Retry, message)
+}

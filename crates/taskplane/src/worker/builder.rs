@@ -1,0 +1,223 @@
+//! Setting a worker up.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use taskplane_core::broker::Subscribe;
+use taskplane_core::{InvalidValue, Json, RetryPolicy, TaskName};
+use tokio::sync::oneshot;
+
+use super::dispatch::{Dispatcher, Pauses};
+use super::handler::{Handler, Middleware};
+use super::{Context, Crew, Next, Slots, TaskError, Worker};
+use crate::shared::Shared;
+use crate::task::check_timeout;
+use crate::telemetry::metrics::AttemptMetrics;
+use crate::{Error, Task};
+
+const LEASES: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(500)..=Duration::from_secs(24 * 3600);
+
+/// Says which tasks a worker runs, and how. Mistakes show at [`start`](Self::start).
+///
+/// ```
+/// # use std::time::Duration;
+/// # use taskplane::{Context, Json, Next, Runtime, TaskError};
+/// async fn log_failures(cx: Context, next: Next) -> Result<Json, TaskError> {
+///     let id = cx.id();
+///     next.run(cx).await.inspect_err(|error| eprintln!("{id}: {error}"))
+/// }
+///
+/// # #[tokio::main] async fn main() -> Result<(), taskplane::Error> {
+/// # let runtime = Runtime::in_memory();
+/// let worker = runtime
+///     .worker()
+///     .register_json("echo", |payload, _cx| async { Ok(payload) })
+///     .middleware(log_failures)
+///     .concurrency(32)
+///     .concurrency_for("echo", 4)
+///     .start()
+///     .await?;
+/// worker.shutdown(Duration::from_secs(10)).await
+/// # }
+/// ```
+#[must_use = "a worker does nothing until it is started"]
+pub struct WorkerBuilder {
+    shared: Arc<Shared>,
+    registrations: Vec<Registration>,
+    middleware: Vec<Middleware>,
+    concurrency: usize,
+    limits: Vec<(String, usize)>,
+    lease: Option<Duration>,
+    cancel_grace: Duration,
+    drain: Duration,
+}
+
+struct Registration {
+    name: String,
+    handler: Next,
+    retry: RetryPolicy,
+    timeout: Option<Duration>,
+}
+
+impl WorkerBuilder {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        Self {
+            shared,
+            registrations: Vec::new(),
+            middleware: Vec::new(),
+            concurrency: 16,
+            limits: Vec::new(),
+            lease: None,
+            cancel_grace: Duration::from_secs(5),
+            drain: Duration::from_secs(30),
+        }
+    }
+
+    /// Runs tasks of type `T` with `handler`, an async function or a closure.
+    ///
+    /// A handler runs at least once for each task, and can run again if its worker dies.
+    pub fn register<T, F, Fut>(mut self, handler: F) -> Self
+    where
+        T: Task,
+        F: Fn(T, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<T::Output, TaskError>> + Send + 'static,
+    {
+        self.registrations.push(Registration {
+            name: T::NAME.to_owned(),
+            handler: Next::typed(handler),
+            retry: T::RETRY,
+            timeout: T::TIMEOUT,
+        });
+        self
+    }
+
+    /// The untyped twin of [`register`](Self::register).
+    pub fn register_json<F, Fut>(mut self, name: impl AsRef<str>, handler: F) -> Self
+    where
+        F: Fn(Json, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Json, TaskError>> + Send + 'static,
+    {
+        self.registrations.push(Registration {
+            name: name.as_ref().to_owned(),
+            handler: Next::untyped(handler),
+            retry: RetryPolicy::DEFAULT,
+            timeout: None,
+        });
+        self
+    }
+
+    /// Wraps every attempt of every name. The middleware added first is the outermost.
+    pub fn middleware<F, Fut>(mut self, middleware: F) -> Self
+    where
+        F: Fn(Context, Next) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Json, TaskError>> + Send + 'static,
+    {
+        self.middleware.push(Middleware::new(middleware));
+        self
+    }
+
+    /// How many tasks this worker runs at once. 16 by default.
+    pub fn concurrency(mut self, tasks: usize) -> Self {
+        self.concurrency = tasks;
+        self
+    }
+
+    /// A lower limit for the tasks of one name.
+    pub fn concurrency_for(mut self, name: impl AsRef<str>, tasks: usize) -> Self {
+        self.limits.push((name.as_ref().to_owned(), tasks));
+        self
+    }
+
+    /// How long after this worker's death its tasks start elsewhere, from 500 ms to a day. While it
+    /// lives, it extends its leases by itself. The default is the broker's, usually 30 s.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.lease = Some(lease);
+        self
+    }
+
+    /// How long a canceled handler may clean up before it is dropped. 5 s by default.
+    pub fn cancel_grace(mut self, grace: Duration) -> Self {
+        self.cancel_grace = grace;
+        self
+    }
+
+    /// The deadline of the shutdown that ends [`run_until`](Self::run_until). 30 s by default.
+    pub fn drain(mut self, deadline: Duration) -> Self {
+        self.drain = deadline;
+        self
+    }
+
+    /// Starts the worker, works until `signal` completes, and drains.
+    pub async fn run_until(self, signal: impl Future) -> Result<(), Error> {
+        self.start().await?.run_until(signal).await
+    }
+
+    /// Starts the worker in the background. Fails, having spawned nothing, if a name is invalid or
+    /// registered twice, if a setting is out of range, or if the back ends cannot be reached.
+    pub async fn start(self) -> Result<Worker, Error> {
+        let handlers = handlers(self.registrations, &self.middleware)?;
+        let slots = Slots::new(self.concurrency, limits(self.concurrency, self.limits, &handlers)?);
+        if let Some(lease) = self.lease.filter(|lease| !LEASES.contains(lease)) {
+            return Err(Error::invalid("lease", format!("{lease:?} is not within 500ms to a day")));
+        }
+
+        let shared = self.shared;
+        let pauses = shared.backoff().retry(|| Pauses::open(&shared)).await?;
+        let mut request = Subscribe::new(handlers.keys().cloned());
+        request.lease = self.lease;
+        let subscription =
+            shared.backoff().retry(|| shared.broker.subscribe(request.clone())).await?;
+
+        shared.start_upkeep();
+        let (lease, cancel_grace) = (subscription.lease_time(), self.cancel_grace);
+        let crew = Arc::new(Crew { shared, handlers, slots, lease, cancel_grace });
+        let (stop, stopped) = oneshot::channel();
+        let dispatcher = Dispatcher::new(crew.clone(), subscription, pauses).run(stopped);
+        Ok(Worker { crew, drain: self.drain, stop, dispatcher: tokio::spawn(dispatcher) })
+    }
+}
+
+fn handlers(
+    registrations: Vec<Registration>,
+    middleware: &[Middleware],
+) -> Result<BTreeMap<TaskName, Handler>, InvalidValue> {
+    let mut handlers = BTreeMap::new();
+    for Registration { name, handler, retry, timeout } in registrations {
+        let name: TaskName = name.parse()?;
+        retry.validate()?;
+        check_timeout(timeout)?;
+        let chain = middleware.iter().rfold(handler, |inner, outer| outer.around(inner));
+        let handler = Handler { chain, retry, timeout, metrics: AttemptMetrics::new(&name) };
+        if handlers.insert(name.clone(), handler).is_some() {
+            return Err(InvalidValue::new("worker", format!("{name} is registered twice")));
+        }
+    }
+    if handlers.is_empty() {
+        return Err(InvalidValue::new("worker", "it has no handler; call `register` first"));
+    }
+    Ok(handlers)
+}
+
+fn limits(
+    concurrency: usize,
+    limits: Vec<(String, usize)>,
+    handlers: &BTreeMap<TaskName, Handler>,
+) -> Result<BTreeMap<TaskName, usize>, InvalidValue> {
+    if concurrency == 0 || limits.iter().any(|&(_, limit)| limit == 0) {
+        return Err(InvalidValue::new("concurrency", "it must be at least 1"));
+    }
+    let check = |(name, limit): (String, usize)| match name.parse()? {
+        name if handlers.contains_key(&name) => Ok((name, limit)),
+        name => Err(InvalidValue::new("concurrency", format!("{name} has a limit but no handler"))),
+    };
+    limits.into_iter().map(check).collect()
+}
+
+impl std::fmt::Debug for WorkerBuilder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let names: Vec<_> = self.registrations.iter().map(|entry| &entry.name).collect();
+        f.debug_struct("WorkerBuilder").field("names", &names).finish_non_exhaustive()
+    }
+}

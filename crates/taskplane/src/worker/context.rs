@@ -1,0 +1,113 @@
+//! What a handler knows and can do.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use taskplane_core::store::Append;
+use taskplane_core::{EventBody, Json, Principal, TaskId, TaskRecord};
+use tokio_util::sync::CancellationToken;
+
+use super::held::{Held, Interrupt};
+use crate::access::Access;
+use crate::backoff::Backoff;
+use crate::shared::Shared;
+use crate::telemetry::trace;
+use crate::{Client, Error, Submit, Task};
+
+/// One attempt at one task, as its handler sees it. Clones are cheap.
+#[derive(Clone)]
+pub struct Context {
+    pub(super) shared: Arc<Shared>,
+    pub(super) task: Arc<TaskRecord>,
+    pub(super) held: Arc<Held>,
+}
+
+impl Context {
+    /// The task's id, which is the same in every attempt. Since a handler can run more than once,
+    /// this makes a good idempotency key for its side effects.
+    pub fn id(&self) -> TaskId {
+        self.task.id()
+    }
+
+    /// Which attempt this is, from 1. Every start counts, also after a hand-back or a worker's
+    /// death; [`TaskRecord::failed_attempts`] says how many the retry policy has seen.
+    pub fn attempt(&self) -> u32 {
+        self.task.attempts()
+    }
+
+    /// Who owns the task.
+    pub fn principal(&self) -> &Principal {
+        self.task.principal()
+    }
+
+    /// The task's record as this attempt began.
+    pub fn task(&self) -> &TaskRecord {
+        &self.task
+    }
+
+    /// Fires when the handler should stop: the task was canceled or revoked, the attempt timed out,
+    /// the lease was lost, or the worker's shutdown is running out of time.
+    pub fn cancellation(&self) -> &CancellationToken {
+        &self.held.token
+    }
+
+    /// Appends `data` to the task's events, once, waiting out an outage if need be.
+    ///
+    /// Fails with [`Error::Superseded`] when the attempt is over, and with [`Error::TooLarge`]. If
+    /// the future is dropped, the event may or may not be logged.
+    pub fn emit<T: Serialize + ?Sized>(
+        &self,
+        data: &T,
+    ) -> impl Future<Output = Result<(), Error>> + Send + use<'_, T> {
+        let data = Json::encode(data);
+        async { self.append(data?).await }
+    }
+
+    /// Prepares to submit another task for this task's principal, in this task's trace. Give it an
+    /// idempotency key, or each attempt submits it again.
+    pub fn submit<T: Task>(&self, task: T) -> Submit<T::Output> {
+        let submit = self.client().submit(task);
+        match trace::current().as_deref().or(self.task.traceparent()) {
+            Some(parent) => submit.traceparent(parent),
+            None => submit,
+        }
+    }
+
+    /// The runtime as this task's principal sees it.
+    pub fn client(&self) -> Client {
+        Client { shared: self.shared.clone(), access: Access::Principal(self.principal().clone()) }
+    }
+
+    async fn append(&self, data: Json) -> Result<(), Error> {
+        self.shared.check_event(&data)?;
+        // Held to the end, so that ordinals reach the store in order.
+        let mut emitted = self.held.emitted.lock().await;
+        *emitted += 1;
+        let event = EventBody::emitted(self.attempt(), data, self.shared.clock().now());
+        let append = Append::new(self.id(), event).with_ordinal(*emitted);
+        let mut backoff = Backoff::until_mended();
+        loop {
+            match self.shared.store.append_event(append.clone()).await {
+                Ok(commit) => {
+                    return commit.applied().map(drop).ok_or_else(|| {
+                        self.held.interrupt(Interrupt::Superseded);
+                        Error::Superseded
+                    });
+                }
+                Err(_) if self.held.token.is_cancelled() || self.held.is_done() => {
+                    return Err(Error::Superseded);
+                }
+                Err(error) => backoff.after(error).await?,
+            }
+        }
+    }
+}
+
+impl std::fmt::Debug for Context {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Context")
+            .field("id", &self.id())
+            .field("attempt", &self.attempt())
+            .finish_non_exhaustive()
+    }
+}

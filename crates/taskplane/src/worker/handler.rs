@@ -1,0 +1,85 @@
+//! Handlers and middleware, with their types erased.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use taskplane_core::{FailureKind, Json, RetryPolicy};
+
+use super::task_error::Then;
+use super::{Context, TaskError};
+use crate::Task;
+use crate::task::decode;
+use crate::telemetry::metrics::AttemptMetrics;
+
+type Running = BoxFuture<'static, Result<Json, TaskError>>;
+
+/// How to run the tasks of one name.
+pub(super) struct Handler {
+    pub(super) chain: Next,
+    pub(super) retry: RetryPolicy,
+    pub(super) timeout: Option<Duration>,
+    pub(super) metrics: AttemptMetrics,
+}
+
+/// The rest of a [middleware](super::WorkerBuilder::middleware) chain, with the handler at its end.
+#[derive(Clone)]
+pub struct Next(Arc<dyn Fn(Context) -> Running + Send + Sync>);
+
+impl Next {
+    /// Runs the rest of the chain, and gives the handler's result as JSON.
+    pub async fn run(&self, cx: Context) -> Result<Json, TaskError> {
+        (self.0)(cx).await
+    }
+
+    pub(super) fn typed<T, F, Fut>(handler: F) -> Self
+    where
+        T: Task,
+        F: Fn(T, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<T::Output, TaskError>> + Send + 'static,
+    {
+        let encode = |output: Result<T::Output, TaskError>| {
+            Json::encode(&output?).map_err(|e| TaskError::new(FailureKind::Result, Then::Stop, e))
+        };
+        Self(Arc::new(move |cx| match decode("payload", cx.task().payload()) {
+            Ok(task) => handler(task, cx).map(encode).boxed(),
+            // During a rolling deploy a newer worker may understand it, so this is retried.
+            Err(invalid) => {
+                let error = TaskError::new(FailureKind::Payload, Then::Retry, invalid);
+                std::future::ready(Err(error)).boxed()
+            }
+        }))
+    }
+
+    pub(super) fn untyped<F, Fut>(handler: F) -> Self
+    where
+        F: Fn(Json, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Json, TaskError>> + Send + 'static,
+    {
+        Self(Arc::new(move |cx| handler(cx.task().payload().clone(), cx).boxed()))
+    }
+}
+
+impl std::fmt::Debug for Next {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Next").finish_non_exhaustive()
+    }
+}
+
+pub(super) struct Middleware(Arc<dyn Fn(Context, Next) -> Running + Send + Sync>);
+
+impl Middleware {
+    pub(super) fn new<F, Fut>(middleware: F) -> Self
+    where
+        F: Fn(Context, Next) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Json, TaskError>> + Send + 'static,
+    {
+        Self(Arc::new(move |cx, next| middleware(cx, next).boxed()))
+    }
+
+    pub(super) fn around(&self, inner: Next) -> Next {
+        let middleware = self.0.clone();
+        Next(Arc::new(move |cx| middleware(cx, inner.clone())))
+    }
+}

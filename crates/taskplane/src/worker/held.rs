@@ -1,0 +1,127 @@
+//! One leased delivery, as its attempt, its monitor and the dispatcher all see it.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use taskplane_core::broker::{Delivery, Lease};
+use taskplane_core::{BackendError, Broker, TaskRecord};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+/// Why a handler is asked to stop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Interrupt {
+    /// The record has moved on: the task was canceled, or another attempt has it.
+    Superseded,
+    LeaseLost,
+    Shutdown,
+    Timeout,
+}
+
+/// A moment by tokio's clock, and by the real one, which the watchdog thread goes by.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Moment {
+    pub(super) tokio: Instant,
+    pub(super) real: std::time::Instant,
+}
+
+impl Moment {
+    pub(super) fn now() -> Self {
+        Self { tokio: Instant::now(), real: std::time::Instant::now() }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct State {
+    /// When the lease last began anew.
+    pub(super) renewed: Moment,
+    /// The record that started the attempt, and when the attempt times out.
+    pub(super) running: Option<(Arc<TaskRecord>, Option<Instant>)>,
+    /// The first reason given.
+    pub(super) interrupt: Option<Interrupt>,
+    /// The handler gets no more time to clean up.
+    pub(super) out_of_grace: bool,
+    pub(super) monitored: bool,
+    /// The slot has been given back.
+    pub(super) done: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Held {
+    pub(super) delivery: Delivery,
+    /// The handler's.
+    pub(super) token: CancellationToken,
+    /// How many events the handler has emitted.
+    pub(super) emitted: tokio::sync::Mutex<u64>,
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+impl Held {
+    pub(super) fn new(delivery: Delivery, leased: Moment) -> Self {
+        let state = State {
+            renewed: leased,
+            running: None,
+            interrupt: None,
+            out_of_grace: false,
+            monitored: false,
+            done: false,
+        };
+        Self {
+            delivery,
+            token: CancellationToken::new(),
+            emitted: tokio::sync::Mutex::new(0),
+            state: Mutex::new(state),
+            changed: Notify::new(),
+        }
+    }
+
+    pub(super) fn read<T>(&self, read: impl FnOnce(&State) -> T) -> T {
+        read(&self.state.lock())
+    }
+
+    pub(super) fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let answer = change(&mut self.state.lock());
+        self.changed.notify_waiters();
+        answer
+    }
+
+    /// Waits until `ready` answers something. Cancel-safe.
+    pub(super) async fn until<T>(&self, ready: impl Fn(&State) -> Option<T>) -> T {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(answer) = self.read(&ready) {
+                return answer;
+            }
+            changed.await;
+        }
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.read(|state| state.done)
+    }
+
+    pub(super) fn interrupted(&self) -> Option<Interrupt> {
+        self.read(|state| state.interrupt)
+    }
+
+    pub(super) fn interrupt(&self, reason: Interrupt) {
+        self.change(|state| {
+            state.interrupt.get_or_insert(reason);
+            state.out_of_grace |= reason == Interrupt::Timeout;
+        });
+        self.token.cancel();
+    }
+
+    /// Extends the lease, or interrupts the handler if it has been lost.
+    pub(super) async fn extend(&self, broker: &dyn Broker) -> Result<Lease, BackendError> {
+        let sent = Moment::now();
+        let lease = broker.extend(&self.delivery).await?;
+        match lease {
+            Lease::Held => self.change(|state| state.renewed = sent),
+            Lease::Lost => self.interrupt(Interrupt::LeaseLost),
+        }
+        Ok(lease)
+    }
+}

@@ -1,0 +1,121 @@
+//! Looking after a delivery that takes a while: its lease, its timeout and news of a cancel.
+//!
+//! A monitor is a tokio task apart from the handler's, so it fires the token of a handler that
+//! blocks its thread too.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use taskplane_core::broker::Lease;
+use taskplane_core::store::Watch;
+use taskplane_core::{BackendError, Input, TaskRecord};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::Crew;
+use super::held::{Held, Interrupt};
+use crate::backoff::Backoff;
+use crate::records::next_change;
+use crate::telemetry::metrics;
+
+/// A delivery gets its monitor after one to two times this.
+const QUICK: Duration = Duration::from_millis(50);
+
+/// Gives a monitor to each delivery that is not quick. It sleeps while the worker is idle.
+pub(super) async fn hand_out(crew: Arc<Crew>) {
+    loop {
+        crew.slots.taken.notified().await;
+        let candidates = crew.slots.held();
+        sleep(QUICK).await;
+        candidates.iter().for_each(|held| start(&crew, held));
+    }
+}
+
+/// Starts the delivery's monitor, unless it has one or is done.
+pub(super) fn start(crew: &Arc<Crew>, held: &Arc<Held>) {
+    if held.change(|state| std::mem::replace(&mut state.monitored, true) || state.done) {
+        return;
+    }
+    let (crew, held) = (crew.clone(), held.clone());
+    tokio::spawn(async move {
+        tokio::select! {
+            biased;
+            () = held.until(|state| state.done.then_some(())) => {}
+            _ = async { tokio::join!(biased; keep_lease(&crew, &held), oversee(&crew, &held)) } => {}
+        }
+    });
+}
+
+async fn keep_lease(crew: &Crew, held: &Held) {
+    let heartbeat = crew.lease / 3;
+    let renewed = || held.read(|state| state.renewed.tokio);
+    loop {
+        sleep_until(renewed() + heartbeat).await;
+        match timeout(heartbeat, held.extend(&*crew.shared.broker)).await {
+            Ok(Ok(Lease::Held)) => continue,
+            Ok(Ok(Lease::Lost)) => return,
+            Ok(Err(error)) => metrics::backend_error(&error),
+            Err(_) => {}
+        }
+        // By now another worker may have it. Go on trying all the same: if the broker was away for
+        // everyone, a result that waits to be committed should not be taken over from.
+        if renewed().elapsed() > crew.lease {
+            held.interrupt(Interrupt::LeaseLost);
+        }
+        sleep(heartbeat / 4).await;
+    }
+}
+
+/// Interrupts the attempt when it times out, is revoked or is superseded.
+async fn oversee(crew: &Crew, held: &Held) {
+    let (task, deadline) = held.until(|state| state.running.clone()).await;
+    let reason = tokio::select! {
+        biased;
+        () = expiry(deadline) => Interrupt::Timeout,
+        () = superseded(crew, &task) => Interrupt::Superseded,
+        () = revoke_when_due(crew, &task) => Interrupt::Superseded,
+    };
+    held.interrupt(reason);
+}
+
+async fn expiry(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => sleep_until(deadline).await,
+        None => std::future::pending().await,
+    }
+}
+
+/// Returns once the record no longer has this attempt running. News comes by push, and in case a
+/// push is lost the record is read at each heartbeat too.
+async fn superseded(crew: &Crew, task: &TaskRecord) {
+    let store = &crew.shared.store;
+    let follow = || async {
+        let mut changes = store.watch(Watch::record(task.id())).await?;
+        while store
+            .get(task.id())
+            .await?
+            .is_some_and(|now| now.record().is_running(task.attempts()))
+        {
+            timeout(crew.lease / 3, next_change(&mut changes)).await.unwrap_or(Ok(()))?;
+        }
+        Ok::<_, BackendError>(())
+    };
+    if let Err(error) = Backoff::until_mended().retry(follow).await {
+        tracing::error!(task.id = %task.id(), %error, "cannot follow a running task's record");
+        std::future::pending().await
+    }
+}
+
+/// Cancels the task when its principal is revoked, without waiting for a sweep to come by.
+async fn revoke_when_due(crew: &Crew, task: &TaskRecord) {
+    let shared = &crew.shared;
+    shared.revoked(task).await;
+    let backoff = &mut shared.backoff();
+    let revoked = async {
+        let Some(current) = shared.read(task.id(), backoff).await? else { return Ok(()) };
+        shared.apply(current, &Input::Revoke, backoff).await.map(drop)
+    };
+    // The handler stops either way; the task is then rejected when it is next delivered.
+    if let Err(error) = revoked.await {
+        tracing::warn!(task.id = %task.id(), %error, "could not record a revocation");
+    }
+}
