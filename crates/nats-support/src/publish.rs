@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use async_nats::HeaderMap;
 use async_nats::subject::ToSubject;
+use async_nats::{HeaderMap, Subject};
 use bytes::Bytes;
 use serde::Deserialize;
 use taskplane_core::{BackendError, ErrorKind};
@@ -61,25 +61,53 @@ impl Connection {
         let mut pause = FIRST_PAUSE;
         let mut left = timeout;
         loop {
-            let reply = self.request(&subject, headers.clone(), payload.clone(), left).await?;
-            let refusal = match decode(&subject, &reply)? {
-                Ack { error: Some(refusal), .. } => refusal,
-                Ack { seq: 0, .. } => {
-                    let message = format!("the reply to {subject} is not a stream's");
-                    return Err(BackendError::new(ErrorKind::OutcomeUnknown, message));
-                }
-                Ack { seq, .. } => return Ok(Published::Stored { sequence: seq }),
-            };
-            match refusal.err_code {
-                code::WRONG_LAST_SEQUENCE => return Ok(Published::WrongLastSequence),
+            match self.send_once(&subject, headers.clone(), payload.clone(), left).await? {
+                Ok(verdict) => return Ok(verdict),
                 // Stopping at half time keeps a definite refusal from turning into a timeout.
-                code::SUBJECT_IN_FLIGHT | code::SUBJECT_NOT_READY | code::SAME_ID_IN_FLIGHT
-                    if started.elapsed() + pause < timeout / 2 => {}
-                _ => return Err(refusal.explain(&subject)),
+                Err(_) if started.elapsed() + pause < timeout / 2 => {}
+                Err(busy) => return Err(busy.explain(&subject)),
             }
             tokio::time::sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 2);
             left = timeout / 2;
+        }
+    }
+
+    /// Like [`publish`](Self::publish), but sends once. `None` means that nothing was written
+    /// because another write is being replicated, which a caller may want to do something about.
+    pub async fn try_publish(
+        &self,
+        subject: impl ToSubject,
+        headers: HeaderMap,
+        payload: Bytes,
+    ) -> Result<Option<Published>, BackendError> {
+        let headers = Some(headers).filter(|headers| !headers.is_empty());
+        let (subject, timeout) = (subject.to_subject(), self.request_timeout());
+        Ok(self.send_once(&subject, headers, payload, timeout).await?.ok())
+    }
+
+    /// The inner error is a refusal that another write in flight has caused.
+    async fn send_once(
+        &self,
+        subject: &Subject,
+        headers: Option<HeaderMap>,
+        payload: Bytes,
+        timeout: Duration,
+    ) -> Result<Result<Published, Refusal>, BackendError> {
+        let reply = self.request(subject, headers, payload, timeout).await?;
+        match decode(subject, &reply)? {
+            Ack { error: Some(refusal), .. } => match refusal.err_code {
+                code::WRONG_LAST_SEQUENCE => Ok(Ok(Published::WrongLastSequence)),
+                code::SUBJECT_IN_FLIGHT | code::SUBJECT_NOT_READY | code::SAME_ID_IN_FLIGHT => {
+                    Ok(Err(refusal))
+                }
+                _ => Err(refusal.explain(subject)),
+            },
+            Ack { seq: 0, .. } => {
+                let message = format!("the reply to {subject} is not a stream's");
+                Err(BackendError::new(ErrorKind::OutcomeUnknown, message))
+            }
+            Ack { seq, .. } => Ok(Ok(Published::Stored { sequence: seq })),
         }
     }
 }
