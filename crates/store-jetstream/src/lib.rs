@@ -1,1 +1,24 @@
-//! A durable task store on NATS JetStream.
+#![doc = include_str!("../README.md")]
+
+mod config;
+mod controls;
+mod events;
+mod format;
+mod head;
+mod index;
+mod janitor;
+mod keys;
+mod listing;
+mod patience;
+mod range;
+mod records;
+mod setup;
+mod store;
+mod stream;
+mod subjects;
+mod watch;
+mod windows;
+
+pub use config::JetStreamStoreConfig;
+pub use store::JetStreamTaskStore;
+pub use taskplane_nats_support::{ConnectOptions, Connection, Namespace, Storage};

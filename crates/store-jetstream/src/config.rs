@@ -1,0 +1,149 @@
+//! How a store is set up.
+
+use std::time::Duration;
+
+use taskplane_core::{BackendError, ErrorKind, TaskRecord, TaskState};
+use taskplane_nats_support::{Namespace, Storage};
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// Configures a [`JetStreamTaskStore`](crate::JetStreamTaskStore). `None` always means "no limit".
+///
+/// Limits are written with each task and key, so processes may differ in them, and a change applies
+/// to what is written from then on.
+///
+/// ```
+/// use std::time::Duration;
+/// use taskplane_store_jetstream::JetStreamStoreConfig;
+///
+/// let config = JetStreamStoreConfig::default()
+///     .with_namespace("billing".parse()?)
+///     .with_replicas(3)
+///     .with_task_ttl(Duration::from_secs(600))
+///     .with_failed_task_ttl(None);
+/// config.validate()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct JetStreamStoreConfig {
+    /// Stores with the same namespace share their tasks. The default is `taskplane`.
+    pub namespace: Namespace,
+    /// How many servers keep a new stream: 1 (the default) to 5. With 1, losing that server's disk
+    /// loses every task. Each one more makes every write slower.
+    pub replicas: usize,
+    /// Where the servers keep a new stream. The default is on disk.
+    pub storage: Storage,
+    /// How long a completed, canceled or rejected task is kept, rounded up to whole seconds. The
+    /// default is an hour. Too long fills the stream; too short loses results before they are read.
+    pub task_ttl: Option<Duration>,
+    /// How long a failed task is kept, and so can be retried, rounded up to whole seconds. The
+    /// default is seven days.
+    pub failed_task_ttl: Option<Duration>,
+    /// How long a key is held, from its claim. The default is 24 hours. Each key costs the server
+    /// memory; a submit that is repeated after its key has expired starts a second task.
+    pub idempotency_key_ttl: Option<Duration>,
+    /// How many of a task's latest events are kept. The default is 512, and 0 acts as 1. Too many
+    /// fill the stream; too few give slow readers gaps.
+    pub max_events_per_task: Option<usize>,
+    /// A larger requested page is clamped to this. The default is 1,000, and 0 acts as 1.
+    pub max_page_size: u32,
+}
+
+impl Default for JetStreamStoreConfig {
+    fn default() -> Self {
+        Self {
+            namespace: Namespace::default(),
+            replicas: 1,
+            storage: Storage::default(),
+            task_ttl: Some(HOUR),
+            failed_task_ttl: Some(7 * 24 * HOUR),
+            idempotency_key_ttl: Some(24 * HOUR),
+            max_events_per_task: Some(512),
+            max_page_size: 1_000,
+        }
+    }
+}
+
+impl JetStreamStoreConfig {
+    /// Sets [`namespace`](Self::namespace).
+    #[must_use]
+    pub fn with_namespace(self, namespace: Namespace) -> Self {
+        Self { namespace, ..self }
+    }
+
+    /// Sets [`replicas`](Self::replicas).
+    #[must_use]
+    pub fn with_replicas(self, replicas: usize) -> Self {
+        Self { replicas, ..self }
+    }
+
+    /// Sets [`storage`](Self::storage).
+    #[must_use]
+    pub fn with_storage(self, storage: Storage) -> Self {
+        Self { storage, ..self }
+    }
+
+    /// Sets [`task_ttl`](Self::task_ttl).
+    #[must_use]
+    pub fn with_task_ttl(self, ttl: impl Into<Option<Duration>>) -> Self {
+        Self { task_ttl: ttl.into(), ..self }
+    }
+
+    /// Sets [`failed_task_ttl`](Self::failed_task_ttl).
+    #[must_use]
+    pub fn with_failed_task_ttl(self, ttl: impl Into<Option<Duration>>) -> Self {
+        Self { failed_task_ttl: ttl.into(), ..self }
+    }
+
+    /// Sets [`idempotency_key_ttl`](Self::idempotency_key_ttl).
+    #[must_use]
+    pub fn with_idempotency_key_ttl(self, ttl: impl Into<Option<Duration>>) -> Self {
+        Self { idempotency_key_ttl: ttl.into(), ..self }
+    }
+
+    /// Sets [`max_events_per_task`](Self::max_events_per_task).
+    #[must_use]
+    pub fn with_max_events_per_task(self, events: impl Into<Option<usize>>) -> Self {
+        Self { max_events_per_task: events.into(), ..self }
+    }
+
+    /// Sets [`max_page_size`](Self::max_page_size).
+    #[must_use]
+    pub fn with_max_page_size(self, max_page_size: u32) -> Self {
+        Self { max_page_size, ..self }
+    }
+
+    /// Fails with [`ErrorKind::Configuration`], naming the field, unless a store can be opened with
+    /// these settings. [`open`](crate::JetStreamTaskStore::open) calls it first.
+    pub fn validate(&self) -> Result<(), BackendError> {
+        let refuse = |message| Err(BackendError::new(ErrorKind::Configuration, message));
+        if !(1..=5).contains(&self.replicas) {
+            return refuse(format!("replicas ({}) must be 1 to 5", self.replicas));
+        }
+        for (field, ttl) in [
+            ("task_ttl", self.task_ttl),
+            ("failed_task_ttl", self.failed_task_ttl),
+            ("idempotency_key_ttl", self.idempotency_key_ttl),
+        ] {
+            if ttl == Some(Duration::ZERO) {
+                return refuse(format!("{field} must not be zero; None means no limit"));
+            }
+        }
+        Ok(())
+    }
+
+    /// How long a record in this state is kept.
+    pub(crate) fn ttl_of(&self, state: TaskState) -> Option<Duration> {
+        match state {
+            TaskState::Failed => self.failed_task_ttl,
+            _ => self.task_ttl.filter(|_| state.is_terminal()),
+        }
+    }
+
+    /// A retry's key outlasts the failed task, which so can be retried only once.
+    pub(crate) fn key_ttl_of(&self, task: &TaskRecord) -> Option<Duration> {
+        let ttl = self.idempotency_key_ttl?;
+        Some(if task.retry_of().is_some() { ttl.max(self.failed_task_ttl?) } else { ttl })
+    }
+}

@@ -1,0 +1,231 @@
+//! The bytes of every stored message, as `docs/STORED_FORMAT.md` describes them.
+//!
+//! A message is one line of JSON, its header, followed by whatever that kind of message holds.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use taskplane_core::{BackendError, ErrorKind, MessageId, TaskId, TaskRecord, TaskState};
+
+/// The version that this release writes, and the latest that it reads.
+const VERSION: u64 = 1;
+
+/// What is kept beside a task's record, in the same message.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Envelope {
+    /// Repeats the record's, so that a walk can pass over a record without decoding it.
+    pub(crate) state: TaskState,
+    /// How many events the log holds. Fixed when the task is created, because it numbers the slots.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) cap: Option<NonZeroU64>,
+    /// The position of the latest event when this was written.
+    pub(crate) last: u64,
+    /// The positions of `events`.
+    pub(crate) inline: Vec<u64>,
+    /// The latest lifecycle events, encoded.
+    #[serde(skip)]
+    pub(crate) events: Vec<Bytes>,
+    /// The running attempt's greatest ordinal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) ordinal: Option<u64>,
+    /// Whether the task has messages other than this one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) spread: bool,
+    /// For how many seconds a finished task is kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) ttl: Option<u64>,
+    /// The stream sequence of its index entry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) index: Option<u64>,
+    /// Fields of a later release.
+    #[serde(flatten)]
+    pub(crate) unknown: BTreeMap<String, serde_json::Value>,
+}
+
+impl Envelope {
+    pub(crate) fn encode(&self, record: &TaskRecord) -> Bytes {
+        let record = record.encode();
+        let events = self.events.iter().map(|event| &event[..]);
+        encode(self, [&record[..]].into_iter().chain(events))
+    }
+
+    /// The envelope and the still encoded record, or `None` for a tombstone.
+    pub(crate) fn decode(message: &Bytes) -> Result<Option<(Self, Bytes)>, BackendError> {
+        const WHAT: &str = "task record";
+        let (header, rest) = split(message);
+        if check_version(WHAT, header)?.deleted {
+            return Ok(None);
+        }
+        let mut envelope: Self = parse(WHAT, header)?;
+        envelope.unknown.remove("v");
+        // The record can be long, so the events are taken from the end.
+        let mut lines = rest.rsplitn(envelope.inline.len() + 1, |&byte| byte == b'\n');
+        let events = lines.by_ref().take(envelope.inline.len());
+        envelope.events = events.map(|line| rest.slice_ref(line)).collect();
+        envelope.events.reverse();
+        let record = lines.next().ok_or_else(|| corrupt(WHAT))?;
+        Ok(Some((envelope, rest.slice_ref(record))))
+    }
+}
+
+/// Where a task's log stands. Every event message carries it, so the task's latest message always
+/// tells the whole story.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Log {
+    /// The stream sequence of the record.
+    pub(crate) revision: u64,
+    /// The record's [`Envelope::last`]. Every later event has a message of its own.
+    pub(crate) base: u64,
+    /// The position of the latest event.
+    pub(crate) last: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) cap: Option<NonZeroU64>,
+    /// The attempt that may append.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) running: Option<u32>,
+    /// That attempt's greatest ordinal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) ordinal: Option<u64>,
+}
+
+impl Log {
+    /// The log as the write of a record left it.
+    pub(crate) fn of_record(revision: u64, envelope: &Envelope, record: &TaskRecord) -> Self {
+        let Envelope { last, cap, ordinal, .. } = *envelope;
+        let running = Some(record.attempts()).filter(|&attempt| record.is_running(attempt));
+        Self { revision, base: last, last, cap, running, ordinal }
+    }
+
+    /// The greatest position that has been dropped once the log has reached `last`; 0 for none.
+    pub(crate) fn dropped_at(&self, last: u64) -> u64 {
+        self.cap.map_or(0, |cap| last.saturating_sub(cap.get()))
+    }
+
+    /// The slot of the ring that holds `position`.
+    pub(crate) fn slot(&self, position: u64) -> u64 {
+        self.cap.map_or(position, |cap| position % cap)
+    }
+}
+
+/// An event in a slot of its own.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Slot {
+    pub(crate) position: u64,
+    pub(crate) log: Log,
+    /// The encoded event.
+    #[serde(skip)]
+    pub(crate) event: Bytes,
+}
+
+impl Slot {
+    pub(crate) fn encode(&self) -> Bytes {
+        encode(self, [&self.event[..]])
+    }
+
+    pub(crate) fn decode(message: &Bytes) -> Result<Self, BackendError> {
+        let (slot, event) = decode("event", message)?;
+        Ok(Self { event, ..slot })
+    }
+}
+
+/// A held idempotency key.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct HeldKey {
+    pub(crate) task: TaskId,
+    pub(crate) message: MessageId,
+    /// Counted from the server's timestamp on the message.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) ttl_ms: Option<u64>,
+}
+
+/// Asks a task's appenders to stand back until the record at `revision` has been replaced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Hold {
+    pub(crate) revision: u64,
+}
+
+/// An entry of the index, or of the janitor's queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) task: TaskId,
+}
+
+/// The header of a control record, which says nothing but its version.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct ControlHeader {}
+
+/// What stands in a record's place while its task is being deleted.
+pub(crate) fn tombstone() -> Bytes {
+    encode(&serde_json::json!({ "deleted": true }), [])
+}
+
+/// The header with the format version, and then each of `lines` after a line feed.
+pub(crate) fn encode<'a, H: Serialize>(
+    header: &H,
+    lines: impl IntoIterator<Item = &'a [u8], IntoIter: Clone>,
+) -> Bytes {
+    #[derive(Serialize)]
+    struct Versioned<'a, H> {
+        v: u64,
+        #[serde(flatten)]
+        header: &'a H,
+    }
+    let lines = lines.into_iter();
+    let mut bytes = Vec::with_capacity(lines.clone().map(<[u8]>::len).sum::<usize>() + 128);
+    serde_json::to_writer(&mut bytes, &Versioned { v: VERSION, header })
+        .expect("headers are structs with string keys");
+    for line in lines {
+        bytes.push(b'\n');
+        bytes.extend_from_slice(line);
+    }
+    bytes.into()
+}
+
+/// A message's header, and what follows it.
+pub(crate) fn decode<H: DeserializeOwned>(
+    what: &str,
+    message: &Bytes,
+) -> Result<(H, Bytes), BackendError> {
+    let (header, rest) = split(message);
+    check_version(what, header)?;
+    Ok((parse(what, header)?, rest))
+}
+
+pub(crate) fn corrupt(what: &str) -> BackendError {
+    BackendError::new(ErrorKind::Corrupt, format!("a stored {what} is corrupt"))
+}
+
+fn split(message: &Bytes) -> (&[u8], Bytes) {
+    match message.iter().position(|&byte| byte == b'\n') {
+        Some(end) => (&message[..end], message.slice(end + 1..)),
+        None => (message, Bytes::new()),
+    }
+}
+
+/// What is read before the rest, because a later format need not have the shape of this one.
+#[derive(Deserialize)]
+struct Preamble {
+    v: u64,
+    #[serde(default)]
+    deleted: bool,
+}
+
+fn check_version(what: &str, header: &[u8]) -> Result<Preamble, BackendError> {
+    let preamble: Preamble = parse(what, header)?;
+    if preamble.v > VERSION {
+        let message = format!(
+            "a stored {what} has format version {}, and this release reads up to {VERSION}; \
+             upgrade taskplane",
+            preamble.v
+        );
+        return Err(BackendError::new(ErrorKind::NewerFormat, message));
+    }
+    Ok(preamble)
+}
+
+fn parse<H: DeserializeOwned>(what: &str, header: &[u8]) -> Result<H, BackendError> {
+    serde_json::from_slice(header).map_err(|error| corrupt(what).with_source(error))
+}

@@ -1,0 +1,165 @@
+//! A task's latest message, on which every write to the task is conditional.
+//!
+//! The record and the events of a task share a subject prefix. Every write to any of them expects
+//! the last sequence of *the same wildcard* over that prefix, so a task's writes form one chain.
+//!
+//! Nothing weaker holds on a replicated stream. Its leader checks an expectation against what it has
+//! applied, not what it has proposed, and covers the difference only by refusing a write while
+//! another that named the same subject *text* is in flight. An append that checked one subject and a
+//! cancel that checked another could both pass.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use taskplane_core::store::StoredTask;
+use taskplane_core::{BackendError, TaskId, TaskRecord};
+
+use crate::JetStreamTaskStore;
+use crate::format::{Envelope, Log, Slot};
+use crate::stream::Message;
+
+/// What a task's latest message is.
+pub(crate) enum Head {
+    /// There is none.
+    Absent,
+    /// A delete has begun.
+    Tombstone {
+        sequence: u64,
+    },
+    Record(Record),
+    Event {
+        sequence: u64,
+        slot: Slot,
+    },
+}
+
+impl Head {
+    /// What the next write builds on, or `None` if the task is gone.
+    pub(crate) fn tip(&self) -> Option<Tip> {
+        match self {
+            Self::Absent | Self::Tombstone { .. } => None,
+            Self::Record(record) => Some(record.tip()),
+            Self::Event { sequence, slot } => Some(Tip { sequence: *sequence, log: slot.log }),
+        }
+    }
+}
+
+/// The end of a task's chain of writes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tip {
+    pub(crate) sequence: u64,
+    pub(crate) log: Log,
+}
+
+/// A record message, decoded.
+#[derive(Clone)]
+pub(crate) struct Record {
+    pub(crate) revision: u64,
+    pub(crate) envelope: Arc<Envelope>,
+    pub(crate) task: Arc<TaskRecord>,
+}
+
+impl Record {
+    /// `None` for a tombstone.
+    pub(crate) fn decode(revision: u64, message: &Bytes) -> Result<Option<Self>, BackendError> {
+        let Some((envelope, task)) = Envelope::decode(message)? else { return Ok(None) };
+        Self::open(revision, envelope, &task).map(Some)
+    }
+
+    pub(crate) fn open(
+        revision: u64,
+        envelope: Envelope,
+        task: &[u8],
+    ) -> Result<Self, BackendError> {
+        Ok(Self { revision, envelope: envelope.into(), task: TaskRecord::decode(task)?.into() })
+    }
+
+    /// `None` if this store did not make `stored`.
+    pub(crate) fn of(stored: &StoredTask) -> Option<Self> {
+        let envelope = Arc::clone(stored.attachment()?);
+        Some(Self { revision: stored.revision(), envelope, task: Arc::clone(stored.record()) })
+    }
+
+    /// The tip, unless events have been written since.
+    pub(crate) fn tip(&self) -> Tip {
+        let log = Log::of_record(self.revision, &self.envelope, &self.task);
+        Tip { sequence: self.revision, log }
+    }
+}
+
+impl From<Record> for StoredTask {
+    fn from(record: Record) -> Self {
+        Self::new(record.task, record.revision).with_attachment(record.envelope)
+    }
+}
+
+impl JetStreamTaskStore {
+    pub(crate) async fn read_head(&self, id: TaskId) -> Result<Head, BackendError> {
+        let Some(Message { subject, sequence, body, .. }) =
+            self.stream.last(&self.subjects.task(id)).await?
+        else {
+            return Ok(Head::Absent);
+        };
+        let head = if self.subjects.is_slot(id, &subject) {
+            Slot::decode(&body).map(|slot| Head::Event { sequence, slot })
+        } else {
+            Record::decode(sequence, &body)
+                .map(|record| record.map_or(Head::Tombstone { sequence }, Head::Record))
+        };
+        head.map_err(|error| about(id, error))
+    }
+
+    pub(crate) async fn read_record(&self, id: TaskId) -> Result<Option<Record>, BackendError> {
+        match self.stream.last(&self.subjects.any_record(id)).await? {
+            Some(message) => {
+                Record::decode(message.sequence, &message.body).map_err(|error| about(id, error))
+            }
+            None => Ok(None),
+        }
+    }
+}
+
+/// Names the task whose stored data does not decode.
+pub(crate) fn about(id: TaskId, error: BackendError) -> BackendError {
+    let named = BackendError::new(error.kind(), format!("task {id}: {error}"));
+    match std::error::Error::source(&error) {
+        Some(cause) => named.with_source(cause.to_string()),
+        None => named,
+    }
+}
+
+/// The tips that this process's appends have left, which make the next append one publish.
+///
+/// Only speed depends on them: a write that builds on an old tip is refused by the server.
+#[derive(Default)]
+pub(crate) struct Tips(Mutex<BTreeMap<TaskId, Arc<Appender>>>);
+
+#[derive(Default)]
+pub(crate) struct Appender {
+    /// Appends to one task take turns, since all but one would lose.
+    pub(crate) turn: tokio::sync::Mutex<()>,
+    pub(crate) tip: Mutex<Option<Tip>>,
+}
+
+impl Tips {
+    /// Beyond this many tasks, the oldest is forgotten.
+    const CAPACITY: usize = 16_384;
+
+    pub(crate) fn appender(&self, id: TaskId) -> Arc<Appender> {
+        let mut tips = self.0.lock();
+        if tips.len() >= Self::CAPACITY && !tips.contains_key(&id) {
+            tips.pop_first();
+        }
+        Arc::clone(tips.entry(id).or_default())
+    }
+
+    pub(crate) fn get(&self, id: TaskId) -> Option<Tip> {
+        *self.0.lock().get(&id)?.tip.lock()
+    }
+
+    pub(crate) fn forget(&self, id: TaskId) {
+        self.0.lock().remove(&id);
+    }
+}

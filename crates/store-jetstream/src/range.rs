@@ -1,0 +1,141 @@
+//! Reading many messages with one request.
+//!
+//! Only a direct get gives a batch, and any replica may answer that. What a replica gives has no
+//! holes, but it may stop short, and may include messages that the leader has since removed.
+
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use async_nats::{StatusCode, Subscriber};
+use futures_util::StreamExt;
+use serde_json::json;
+use taskplane_core::{BackendError, ErrorKind};
+
+use crate::stream::{Message, State, Stream};
+
+/// A batch ends with the message that takes it past this size.
+const MAX_BATCH_BYTES: usize = 4 * 1024 * 1024;
+
+/// The first of the messages in a range.
+pub(crate) struct Batch {
+    pub(crate) messages: Vec<Message>,
+    /// No message up to this sequence has been left out.
+    pub(crate) position: u64,
+    /// Whether `position` is the end of the range.
+    pub(crate) complete: bool,
+    pub(crate) bytes: usize,
+    end: u64,
+}
+
+impl Batch {
+    /// Takes the next message of the stream, or `None` for its end.
+    fn advance(&mut self, next: Option<Message>) {
+        self.bytes += next.as_ref().map_or(0, |message| message.body.len());
+        self.position = next.as_ref().map_or(self.end, |message| message.sequence.min(self.end));
+        self.complete = self.position == self.end;
+        self.messages.extend(next.filter(|message| message.sequence <= self.end));
+    }
+}
+
+impl Stream {
+    /// Up to `size` of the messages that `filter` matches in `range`, which must lie within `state`.
+    pub(crate) async fn range(
+        &self,
+        state: &State,
+        filter: &str,
+        range: RangeInclusive<u64>,
+        size: usize,
+    ) -> Result<Batch, BackendError> {
+        let (from, end) = range.into_inner();
+        let (position, complete) = (from.saturating_sub(1).min(end), from > end);
+        let mut batch = Batch { messages: Vec::new(), position, complete, bytes: 0, end };
+        if complete {
+            return Ok(batch);
+        }
+        let ran_out = self.in_turn(self.get_direct(filter, size, &mut batch)).await?;
+        if ran_out && !state.replicated {
+            batch.advance(None);
+        }
+        // Only the leader can say that there is no more. Unless the replica lags, it is asked once.
+        while ran_out
+            && !batch.complete
+            && batch.messages.len() < size
+            && batch.bytes < MAX_BATCH_BYTES
+        {
+            batch.advance(self.next(filter, batch.position + 1).await?);
+        }
+        Ok(batch)
+    }
+
+    /// Fills `batch` from a replica, and says whether that ran out of messages.
+    async fn get_direct(
+        &self,
+        filter: &str,
+        size: usize,
+        batch: &mut Batch,
+    ) -> Result<bool, BackendError> {
+        let (client, timeout) = (self.connection.client(), self.connection.request_timeout());
+        let request = json!({
+            "seq": batch.position + 1,
+            "next_by_subj": filter,
+            "batch": size,
+            "max_bytes": MAX_BATCH_BYTES,
+        });
+        let send = async {
+            let inbox = client.new_inbox();
+            let replies =
+                client.subscribe(inbox.clone()).await.map_err(|error| self.failed(error))?;
+            let subject = format!("$JS.API.DIRECT.GET.{}", self.name);
+            let sent = client.publish_with_reply(subject, inbox, request.to_string().into()).await;
+            sent.map(|()| replies).map_err(|error| self.failed(error))
+        };
+        let mut replies: Subscriber =
+            tokio::time::timeout(timeout, send).await.map_err(|error| self.failed(error))??;
+
+        let mut previous = 0;
+        while !batch.complete {
+            let reply = tokio::time::timeout(timeout, replies.next()).await.ok().flatten();
+            let reply =
+                reply.ok_or_else(|| self.failed(format!("no answer within {timeout:?}")))?;
+            match reply.status {
+                Some(StatusCode::NOT_FOUND) if previous == 0 => return Ok(true),
+                Some(status) if status.as_u16() != END_OF_BATCH => {
+                    let description = reply.description.unwrap_or_default();
+                    return Err(self.failed(format!("NATS answered {status} {description}")));
+                }
+                // Replies are core messages, and each names the one before it.
+                _ if header(&reply, "Nats-Last-Sequence") != Some(previous) => {
+                    return Err(self.failed("part of the answer was lost"));
+                }
+                Some(_) => return Ok(header(&reply, "Nats-Num-Pending") == Some(0_u64)),
+                None => {
+                    let message =
+                        stored(reply).ok_or_else(|| self.failed("a header is missing"))?;
+                    previous = message.sequence;
+                    batch.advance(Some(message));
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    fn failed(&self, cause: impl std::fmt::Display) -> BackendError {
+        let message = format!("cannot read a batch from the stream {}: {cause}", self.name);
+        BackendError::new(ErrorKind::Unavailable, message)
+    }
+}
+
+const END_OF_BATCH: u16 = 204;
+
+fn stored(reply: async_nats::Message) -> Option<Message> {
+    Some(Message {
+        subject: header(&reply, "Nats-Subject")?,
+        sequence: header(&reply, "Nats-Sequence")?,
+        time: header(&reply, "Nats-Time-Stamp")?,
+        body: reply.payload,
+    })
+}
+
+fn header<T: FromStr>(reply: &async_nats::Message, name: &str) -> Option<T> {
+    reply.headers.as_ref()?.get_last(name)?.as_str().parse().ok()
+}

@@ -1,0 +1,82 @@
+//! Making the stream, or checking the one that is there.
+
+use async_nats::jetstream::stream::{Config, DiscardPolicy, Republish};
+use taskplane_core::{BackendError, ErrorKind, TaskId};
+use taskplane_nats_support::{Connection, Storage, differences};
+
+use crate::JetStreamStoreConfig;
+use crate::records::RESERVED_BYTES;
+use crate::stream::Stream;
+use crate::subjects::Subjects;
+
+/// The metadata that tells this stream from any other of its name, on any server.
+const ID_KEY: &str = "taskplane.id";
+
+/// The stream, and the store's id.
+pub(crate) async fn set_up(
+    connection: Connection,
+    config: &JetStreamStoreConfig,
+    subjects: &Subjects,
+) -> Result<(Stream, String), BackendError> {
+    if connection.max_payload() < 2 * RESERVED_BYTES {
+        let message = format!(
+            "the NATS server's max_payload ({}) must be at least {} bytes to hold task records",
+            connection.max_payload(),
+            2 * RESERVED_BYTES
+        );
+        return Err(BackendError::new(ErrorKind::Configuration, message));
+    }
+    let wanted = stream_config(config, subjects);
+    let existing = connection.ensure_stream(wanted.clone()).await?;
+    check_settings(&wanted, &existing.config)?;
+    // A stream that an operator made has no id of ours.
+    let id = existing.config.metadata.get(ID_KEY).cloned();
+    let id = id.unwrap_or_else(|| existing.created.unix_timestamp_nanos().to_string());
+    let id = format!("jetstream:{}:{id}", wanted.name);
+    Ok((Stream::new(connection, wanted.name), id))
+}
+
+fn stream_config(config: &JetStreamStoreConfig, subjects: &Subjects) -> Config {
+    let all = subjects.all();
+    Config {
+        name: config.namespace.stream("store"),
+        description: Some("taskplane: tasks, events and idempotency keys".into()),
+        num_replicas: config.replicas,
+        storage: config.storage.into(),
+        // With nothing older on its subject, a record that expires uncovers no earlier state.
+        max_messages_per_subject: 1,
+        allow_message_ttl: true,
+        allow_direct: true,
+        // Should an operator set a limit, it refuses new work and does not drop unfinished tasks.
+        discard: DiscardPolicy::New,
+        republish: Some(Republish {
+            destination: subjects.announcement(&all),
+            source: all.clone(),
+            headers_only: true,
+        }),
+        subjects: vec![all],
+        metadata: [(ID_KEY.to_owned(), TaskId::new().to_string())].into(),
+        ..Config::default()
+    }
+}
+
+/// An operator may bound the stream and make it safer. Any other difference could lose tasks.
+fn check_settings(wanted: &Config, existing: &Config) -> Result<(), BackendError> {
+    let mut refused = differences(wanted, existing);
+    refused.retain(|difference| match difference.setting() {
+        "max_bytes" | "max_msgs" | "max_consumers" | "deny_delete" => false,
+        "num_replicas" => existing.num_replicas < wanted.num_replicas,
+        "storage" => existing.storage != Storage::File.into(),
+        _ => true,
+    });
+    if refused.is_empty() {
+        return Ok(());
+    }
+    let refused: Vec<_> = refused.iter().map(ToString::to_string).collect();
+    let message = format!(
+        "the stream {} cannot hold this store: its {}; change the stream, or use another namespace",
+        wanted.name,
+        refused.join(", and its ")
+    );
+    Err(BackendError::new(ErrorKind::Configuration, message))
+}

@@ -1,0 +1,214 @@
+//! The public type, and its side of the [`TaskStore`] contract.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use taskplane_core::store::{
+    Append, Changes, Commit, Control, Create, Created, EventRead, KeyClaim, ListTasks, Page,
+    PutControl, ReadEvents, Scan, Scanned, StoreInfo, StoredTask, TaskFilter, Update, Watch,
+};
+use taskplane_core::{BackendError, IdempotencyClaim, InvalidValue, TaskId, TaskRecord, TaskStore};
+use taskplane_nats_support::{ConnectOptions, Connection};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::JetStreamStoreConfig;
+use crate::head::{Record, Tips};
+use crate::janitor::Fronts;
+use crate::records::RESERVED_BYTES;
+use crate::setup::set_up;
+use crate::stream::Stream;
+use crate::subjects::Subjects;
+use crate::watch::Monitor;
+
+/// A task that takes more than this is read by its worker instead of travelling to it.
+const MAX_HINT_BYTES: usize = 4096;
+
+/// A [`TaskStore`] in one JetStream stream, shared by every process that opens its namespace.
+///
+/// The server expires most tasks by itself. One that has emitted events, or has been retried many
+/// times, goes at the first [`run_eviction`](TaskStore::run_eviction) after its TTL. A runtime
+/// calls that; if you use the store alone, call it every few seconds.
+///
+/// Dropping the store ends its watches.
+pub struct JetStreamTaskStore {
+    pub(crate) stream: Arc<Stream>,
+    pub(crate) subjects: Subjects,
+    pub(crate) config: JetStreamStoreConfig,
+    pub(crate) tips: Tips,
+    pub(crate) fronts: Fronts,
+    /// Wakes every watcher.
+    pub(crate) alarm: watch::Sender<()>,
+    id: String,
+    _monitor: AbortOnDropHandle<()>,
+}
+
+impl JetStreamTaskStore {
+    /// Connects to a URL, or with [`ConnectOptions`], and opens the store with default settings.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Connection::connect`] and of [`open`](Self::open).
+    pub async fn connect(url: impl Into<ConnectOptions>) -> Result<Self, BackendError> {
+        Self::open(Connection::connect(url).await?, JetStreamStoreConfig::default()).await
+    }
+
+    /// Opens the namespace's store, and first creates its stream if there is none. Any number of
+    /// processes may do so at once. An existing stream is never changed. Cancel-safe.
+    ///
+    /// # Errors
+    ///
+    /// [`Configuration`](taskplane_core::ErrorKind::Configuration) if `config` is not
+    /// [valid](JetStreamStoreConfig::validate), if the server's `max_payload` is under 128 KiB, or
+    /// if the stream is less durable than `config` asks or has settings that could lose tasks.
+    /// Otherwise those of [`Connection::ensure_stream`].
+    pub async fn open(
+        connection: Connection,
+        config: JetStreamStoreConfig,
+    ) -> Result<Self, BackendError> {
+        config.validate()?;
+        let subjects = Subjects::new(&config.namespace);
+        let (stream, id) = set_up(connection, &config, &subjects).await?;
+        let (stream, alarm) = (Arc::new(stream), watch::Sender::new(()));
+        let state = stream.state().await?;
+        let monitor = Monitor::new(Arc::clone(&stream), subjects.probe(), alarm.clone(), state);
+        let _monitor = AbortOnDropHandle::new(stream.connection.spawn(monitor.run()));
+        let (tips, fronts) = Default::default();
+        Ok(Self { stream, subjects, config, tips, fronts, alarm, id, _monitor })
+    }
+
+    pub(crate) fn max_data_bytes(&self) -> usize {
+        self.stream.connection.max_payload().saturating_sub(RESERVED_BYTES)
+    }
+}
+
+impl fmt::Debug for JetStreamTaskStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JetStreamTaskStore")
+            .field("id", &self.id)
+            .field("config", &self.config)
+            .finish_non_exhaustive()
+    }
+}
+
+#[async_trait]
+impl TaskStore for JetStreamTaskStore {
+    fn info(&self) -> StoreInfo {
+        let mut info = StoreInfo::new(&self.id);
+        info.max_data_bytes = Some(self.max_data_bytes());
+        info.key_ttl = self.config.idempotency_key_ttl;
+        info
+    }
+
+    async fn create(&self, request: Create) -> Result<Created, BackendError> {
+        self.create_task(&request.record).await
+    }
+
+    async fn settle_key(&self, task: &StoredTask) -> Result<bool, BackendError> {
+        self.settle(task).await
+    }
+
+    async fn update(&self, request: Update<'_>) -> Result<Commit<StoredTask>, BackendError> {
+        let Update { previous, next, .. } = request;
+        if next.id() != previous.record().id() {
+            let reason =
+                format!("task {} cannot replace task {}", next.id(), previous.record().id());
+            return Err(InvalidValue::new("update", reason).into());
+        }
+        let previous = match Record::of(previous) {
+            Some(record) => record,
+            None => match self.read_record(next.id()).await? {
+                Some(record) if record.revision == previous.revision() => record,
+                Some(_) => return Ok(Commit::Superseded),
+                None => return Ok(Commit::Gone),
+            },
+        };
+        self.replace(&previous, &next).await
+    }
+
+    async fn save(&self, record: TaskRecord) -> Result<Commit<StoredTask>, BackendError> {
+        self.upsert(&Arc::new(record)).await
+    }
+
+    async fn get(&self, id: TaskId) -> Result<Option<StoredTask>, BackendError> {
+        Ok(self.read_record(id).await?.map(Into::into))
+    }
+
+    async fn delete(&self, id: TaskId) -> Result<bool, BackendError> {
+        self.remove(id).await
+    }
+
+    async fn list(&self, request: &ListTasks) -> Result<Page, BackendError> {
+        self.list_page(request).await
+    }
+
+    async fn count(&self, filter: &TaskFilter) -> Result<u64, BackendError> {
+        self.count_tasks(filter).await
+    }
+
+    async fn scan_unfinished(&self, request: &Scan) -> Result<Scanned, BackendError> {
+        self.scan(request).await
+    }
+
+    async fn claim_idempotency_key(
+        &self,
+        claim: &KeyClaim,
+    ) -> Result<IdempotencyClaim, BackendError> {
+        self.claim_key(claim, self.config.idempotency_key_ttl).await
+    }
+
+    async fn release_idempotency_key(&self, claim: &KeyClaim) -> Result<bool, BackendError> {
+        self.release_key(claim).await
+    }
+
+    async fn append_event(&self, request: Append) -> Result<Commit<u64>, BackendError> {
+        self.append(request).await
+    }
+
+    async fn read_events(&self, request: &ReadEvents) -> Result<EventRead, BackendError> {
+        self.read_log(request).await
+    }
+
+    async fn watch(&self, request: Watch) -> Result<Changes, BackendError> {
+        let Watch { task, events, .. } = request;
+        let filter = if events { self.subjects.task(task) } else { self.subjects.any_record(task) };
+        self.watch_subjects(&filter).await
+    }
+
+    async fn run_eviction(&self) -> Result<usize, BackendError> {
+        self.sweep().await
+    }
+
+    async fn get_control(&self, name: &str) -> Result<Option<Control>, BackendError> {
+        self.read_control(name).await
+    }
+
+    async fn put_control(&self, request: PutControl) -> Result<Commit<u64>, BackendError> {
+        self.write_control(request).await
+    }
+
+    async fn watch_control(&self, name: &str) -> Result<Changes, BackendError> {
+        self.watch_subjects(&self.control_subject(name)?).await
+    }
+
+    /// The revision, and then the record's message.
+    fn to_hint(&self, task: &StoredTask) -> Option<Bytes> {
+        let record = Record::of(task).filter(|it| it.task.payload().size() < MAX_HINT_BYTES)?;
+        let message = record.envelope.encode(&record.task);
+        let hint = [&record.revision.to_be_bytes(), &message[..]].concat();
+        (hint.len() <= MAX_HINT_BYTES).then(|| hint.into())
+    }
+
+    fn from_hint(&self, hint: &[u8]) -> Option<StoredTask> {
+        let (revision, message) = hint.split_first_chunk()?;
+        // A write that expected sequence 0 would create the task.
+        let revision = Some(u64::from_be_bytes(*revision)).filter(|&revision| revision > 0)?;
+        Some(Record::decode(revision, &Bytes::copy_from_slice(message)).ok()??.into())
+    }
+
+    async fn ping(&self) -> Result<(), BackendError> {
+        self.stream.state().await.map(drop)
+    }
+}

@@ -1,0 +1,238 @@
+//! The few requests that the store makes of its stream's leader.
+
+use std::time::Duration;
+
+use async_nats::HeaderMap;
+use bytes::Bytes;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use taskplane_core::{BackendError, ErrorKind, Timestamp};
+use taskplane_nats_support::{Connection, Published};
+use tokio::sync::Semaphore;
+
+/// A server drops its whole queue of API requests when that grows too long, as it would if 100,000
+/// watchers all woke and read at once.
+const MAX_CONCURRENT_READS: usize = 256;
+
+/// The server counts a TTL in nanoseconds, which must not overflow.
+const LONGEST_TTL: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+pub(crate) struct Stream {
+    pub(crate) connection: Connection,
+    pub(crate) name: String,
+    reads: Semaphore,
+}
+
+/// A stored message.
+pub(crate) struct Message {
+    pub(crate) subject: String,
+    pub(crate) sequence: u64,
+    /// When it was stored, by the server's clock.
+    pub(crate) time: Timestamp,
+    pub(crate) body: Bytes,
+}
+
+impl Message {
+    pub(crate) fn age_at(&self, now: Timestamp) -> Duration {
+        Duration::try_from(now.duration_since(self.time)).unwrap_or_default()
+    }
+}
+
+/// A message to store.
+pub(crate) struct Write {
+    subject: String,
+    headers: HeaderMap,
+    body: Bytes,
+}
+
+impl Write {
+    pub(crate) fn new(subject: String, body: Bytes) -> Self {
+        Self { subject, headers: HeaderMap::new(), body }
+    }
+
+    /// Has the server remove the message after `ttl`, rounded up to whole seconds.
+    pub(crate) fn with_ttl(mut self, ttl: Option<Duration>) -> Self {
+        if let Some(ttl) = ttl {
+            self.headers.insert("Nats-TTL", format!("{}s", whole_seconds(ttl)));
+        }
+        self
+    }
+}
+
+/// The least TTL that the server takes and that is no shorter than `ttl`, up to a century.
+pub(crate) fn whole_seconds(ttl: Duration) -> u64 {
+    let ttl = ttl.clamp(Duration::from_secs(1), LONGEST_TTL);
+    ttl.as_secs() + u64::from(ttl.subsec_nanos() > 0)
+}
+
+/// The stream as its leader has it.
+#[derive(Clone, Debug)]
+pub(crate) struct State {
+    pub(crate) first: u64,
+    pub(crate) last: u64,
+    pub(crate) messages: u64,
+    /// The server's clock.
+    pub(crate) now: Timestamp,
+    /// Whether anyone but the leader may answer a direct get.
+    pub(crate) replicated: bool,
+    /// Differs after every election.
+    pub(crate) leadership: Leadership,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+pub(crate) struct Leadership {
+    leader: Option<String>,
+    leader_since: Option<String>,
+}
+
+impl Stream {
+    pub(crate) fn new(connection: Connection, name: String) -> Self {
+        Self { connection, name, reads: Semaphore::new(MAX_CONCURRENT_READS) }
+    }
+
+    /// Stores a message, and answers its sequence.
+    pub(crate) async fn write(&self, write: Write) -> Result<u64, BackendError> {
+        match self.connection.publish(write.subject, write.headers, write.body).await? {
+            Published::Stored { sequence } => Ok(sequence),
+            Published::WrongLastSequence => {
+                let message = "NATS checked the last sequence for a write that expects none";
+                Err(BackendError::new(ErrorKind::Unavailable, message))
+            }
+        }
+    }
+
+    /// Stores a message if the last one that `filter` matches is at `expected`; 0 expects none.
+    ///
+    /// `None` means that nothing was stored: the last message is another, or a write with the same
+    /// filter is in flight.
+    pub(crate) async fn write_if(
+        &self,
+        mut write: Write,
+        filter: &str,
+        expected: u64,
+    ) -> Result<Option<u64>, BackendError> {
+        write.headers.insert("Nats-Expected-Last-Subject-Sequence", expected.to_string());
+        if filter != write.subject {
+            write.headers.insert("Nats-Expected-Last-Subject-Sequence-Subject", filter);
+        }
+        Ok(match self.connection.try_publish(write.subject, write.headers, write.body).await? {
+            Some(Published::Stored { sequence }) => Some(sequence),
+            Some(Published::WrongLastSequence) | None => None,
+        })
+    }
+
+    /// Makes a round trip to the leader by the route that subscriptions take, which API requests do
+    /// not. It is a write to `unused` that is bound to be refused.
+    pub(crate) async fn probe(&self, unused: &str) -> Result<(), BackendError> {
+        let write = Write::new(unused.to_owned(), Bytes::new());
+        match self.in_turn(self.write_if(write, unused, 1)).await {
+            Err(error) if error.kind() != ErrorKind::Full => Err(of_read(error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Removes the messages that `filter` matches up to and including a sequence, and counts them.
+    pub(crate) async fn purge(&self, filter: &str, through: u64) -> Result<u64, BackendError> {
+        #[derive(Deserialize)]
+        struct Reply {
+            purged: u64,
+        }
+        // The server's bound is exclusive, and 0 is none.
+        let request = json!({ "filter": filter, "seq": through.wrapping_add(1) });
+        let subject = format!("STREAM.PURGE.{}", self.name);
+        Ok(self.connection.api::<Reply>(&subject, &request).await?.purged)
+    }
+
+    /// The latest message that `filter` matches.
+    pub(crate) async fn last(&self, filter: &str) -> Result<Option<Message>, BackendError> {
+        Ok(self.in_turn(self.connection.last_message(&self.name, filter)).await?.map(Into::into))
+    }
+
+    pub(crate) async fn at(&self, sequence: u64) -> Result<Option<Message>, BackendError> {
+        Ok(self.in_turn(self.connection.message_at(&self.name, sequence)).await?.map(Into::into))
+    }
+
+    /// The first message that `filter` matches, at or after `from`.
+    pub(crate) async fn next(
+        &self,
+        filter: &str,
+        from: u64,
+    ) -> Result<Option<Message>, BackendError> {
+        let read = self.connection.next_message(&self.name, from, filter);
+        Ok(self.in_turn(read).await?.map(Into::into))
+    }
+
+    pub(crate) async fn state(&self) -> Result<State, BackendError> {
+        #[derive(Deserialize)]
+        struct Reply {
+            config: Config,
+            state: Sequences,
+            cluster: Option<Leadership>,
+            ts: Timestamp,
+        }
+        #[derive(Deserialize)]
+        struct Config {
+            num_replicas: u32,
+        }
+        #[derive(Deserialize)]
+        struct Sequences {
+            first_seq: u64,
+            last_seq: u64,
+            messages: u64,
+        }
+        let Reply { config, state, cluster, ts } = self.info(&json!(null)).await?;
+        let (replicated, leadership) = (config.num_replicas > 1, cluster.unwrap_or_default());
+        // While there is no leader, any replica answers, with whatever it has.
+        if replicated && leadership.leader.is_none() {
+            let message = format!("the stream {} has no leader", self.name);
+            return Err(BackendError::new(ErrorKind::Unavailable, message));
+        }
+        let Sequences { first_seq: first, last_seq: last, messages } = state;
+        Ok(State { first, last, messages, now: ts, replicated, leadership })
+    }
+
+    /// How many subjects `filter` matches.
+    pub(crate) async fn count_subjects(&self, filter: &str) -> Result<u64, BackendError> {
+        #[derive(Deserialize)]
+        struct Reply {
+            #[serde(default)]
+            total: u64,
+        }
+        // An offset past the end gets the total without the subjects.
+        let request = json!({ "subjects_filter": filter, "offset": i32::MAX });
+        Ok(self.info::<Reply>(&request).await?.total)
+    }
+
+    async fn info<T: DeserializeOwned>(
+        &self,
+        request: &serde_json::Value,
+    ) -> Result<T, BackendError> {
+        let subject = format!("STREAM.INFO.{}", self.name);
+        let reply = self.in_turn(self.connection.api(&subject, request)).await;
+        reply.map_err(|error| of_read(error.into()))
+    }
+
+    /// Waits for one of the turns that bound how many reads are under way.
+    pub(crate) async fn in_turn<T>(&self, read: impl Future<Output = T>) -> T {
+        let _turn = self.reads.acquire().await;
+        read.await
+    }
+}
+
+impl From<taskplane_nats_support::Message> for Message {
+    fn from(message: taskplane_nats_support::Message) -> Self {
+        let taskplane_nats_support::Message { subject, sequence, time, payload, .. } = message;
+        Self { subject, sequence, time, body: payload }
+    }
+}
+
+/// A request that changes nothing has no outcome to be in doubt about.
+fn of_read(error: BackendError) -> BackendError {
+    match error.kind() {
+        ErrorKind::OutcomeUnknown => {
+            BackendError::new(ErrorKind::Unavailable, error.to_string()).with_source(error)
+        }
+        _ => error,
+    }
+}

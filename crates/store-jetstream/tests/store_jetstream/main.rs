@@ -1,0 +1,3 @@
+//! The JetStream store against real servers.
+
+mod conformance;
