@@ -1,5 +1,7 @@
 //! Conformance suites and fault-injecting wrappers for taskplane back ends.
 
+#[doc(hidden)]
+pub mod broker;
 mod fault;
 mod harness;
 #[doc(hidden)]

@@ -1,0 +1,11 @@
+//! `MemBroker` against the conformance suite, and against its own stricter promises.
+
+mod conformance {
+    use taskplane_broker_mem::MemBroker;
+
+    async fn fresh_broker() -> MemBroker {
+        MemBroker::default()
+    }
+
+    taskplane_testkit::broker_suite!(fresh_broker);
+}
