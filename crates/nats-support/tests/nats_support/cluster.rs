@@ -52,8 +52,9 @@ async fn no_write_that_was_refused_while_the_leader_was_lost_is_stored() {
 
     // A frozen leader takes a write and never answers; a dead one takes none.
     cluster.pause(leader);
-    let frozen = write(&nats, &stream, "frozen").await;
-    assert!(frozen.map_or_else(|error| error.kind() == ErrorKind::OutcomeUnknown, |_| true));
+    if let Err(error) = write(&nats, &stream, "frozen").await {
+        assert_eq!(error.kind(), ErrorKind::OutcomeUnknown, "{error}");
+    }
     cluster.resume(leader);
     cluster.kill(leader);
 

@@ -1,0 +1,53 @@
+//! `cargo xtask lint`: the rules of the repository. Every check runs, even after one has failed.
+
+mod edges;
+mod invariants;
+mod test_names;
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+type Check = fn(&Shell) -> Result<()>;
+
+const CHECKS: &[(&str, Check)] = &[
+    ("format", format),
+    ("crate edges", edges::check),
+    ("invariants", invariants::check),
+    ("clippy", clippy),
+    ("docs", docs),
+];
+
+pub(crate) fn run(sh: &Shell) -> Result<()> {
+    let mut failed = Vec::new();
+    for (name, check) in CHECKS {
+        match check(sh) {
+            Ok(()) => eprintln!("lint: {name}: ok"),
+            Err(error) => {
+                eprintln!("lint: {name}: {error:#}");
+                failed.push(*name);
+            }
+        }
+    }
+    ensure!(failed.is_empty(), "lint failed: {}", failed.join(", "));
+    Ok(())
+}
+
+fn format(sh: &Shell) -> Result<()> {
+    Ok(cmd!(sh, "cargo fmt --all --check").run()?)
+}
+
+fn clippy(sh: &Shell) -> Result<()> {
+    let args = "clippy --workspace --all-targets --all-features -- -D warnings";
+    Ok(crate::cargo(sh).args(args.split(' ')).run()?)
+}
+
+/// Libraries only: a binary named like a library would overwrite its pages.
+fn docs(sh: &Shell) -> Result<()> {
+    let args = "doc --workspace --lib --all-features --no-deps --keep-going";
+    Ok(crate::cargo(sh).args(args.split(' ')).env("RUSTDOCFLAGS", "-D warnings").run()?)
+}
+
+fn report(problems: &[String]) -> Result<()> {
+    ensure!(problems.is_empty(), "\n  {}", problems.join("\n  "));
+    Ok(())
+}

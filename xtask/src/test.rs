@@ -1,0 +1,111 @@
+//! `cargo xtask test`: every test and doctest, with a NATS server.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use xshell::Shell;
+
+use crate::provide::{Request, TestNats};
+use crate::supervise::Supervisor;
+
+const TARGET_FLAGS: &[&str] = &[
+    "--lib",
+    "--bin",
+    "--bins",
+    "--test",
+    "--tests",
+    "--example",
+    "--examples",
+    "--bench",
+    "--benches",
+    "--all-targets",
+    "--doc",
+];
+
+pub(crate) fn run(sh: &Shell, args: &[&str]) -> Result<()> {
+    let (request, passes) = plan(args)?;
+    let supervisor = Supervisor::new()?;
+    let nats = TestNats::start(sh, &supervisor, &request)?;
+
+    let mut failed = Vec::new();
+    for pass in passes {
+        let line = format!("cargo {}", pass.join(" "));
+        eprintln!("$ {line}");
+        let mut cargo = Command::from(crate::cargo(sh).args(pass));
+        if !supervisor.run(nats.pass_to(&mut cargo))?.success() {
+            failed.push(line);
+        }
+    }
+    ensure!(failed.is_empty(), "failed: {}", failed.join("; "));
+    Ok(())
+}
+
+/// Which server the arguments ask for, and the arguments of each run of cargo.
+fn plan<'a>(args: &[&'a str]) -> Result<(Request, Vec<Vec<&'a str>>)> {
+    let mut request = Request::default();
+    let mut for_cargo = Vec::new();
+    let mut args = args.iter().copied();
+    while let Some(arg) = args.next().filter(|arg| *arg != "--") {
+        match (arg, arg.strip_prefix("--nats=")) {
+            ("--no-docker", _) => request.no_docker = true,
+            ("--nats", _) => request.url = Some(args.next().context("--nats needs a URL")?.into()),
+            (_, Some(url)) => request.url = Some(url.into()),
+            _ => for_cargo.push(arg),
+        }
+    }
+    let for_tests: Vec<&str> = args.collect();
+
+    let has = |flag: &str| for_cargo.iter().any(|arg| arg.split('=').next() == Some(flag));
+    let whole = !has("--package") && !for_cargo.iter().any(|arg| arg.starts_with("-p"));
+    let pass = |targets: Option<&'a str>| {
+        let defaults = [("--workspace", whole), ("--all-features", true), ("--no-fail-fast", true)];
+        let mut pass = vec!["test"];
+        pass.extend(defaults.iter().filter(|(flag, on)| *on && !has(flag)).map(|(flag, _)| flag));
+        pass.extend(targets.iter().chain(&for_cargo));
+        pass.push("--");
+        // Among doctests, "ignored" marks code that is not meant to compile.
+        if !pass.contains(&"--doc") && !for_tests.iter().any(|arg| arg.ends_with("-ignored")) {
+            pass.push("--include-ignored");
+        }
+        pass.extend(&for_tests);
+        pass
+    };
+
+    let mut passes = Vec::new();
+    if TARGET_FLAGS.iter().any(|flag| has(flag)) {
+        passes.push(pass(None));
+    } else {
+        if whole {
+            // As plain `cargo test` does, for the tests that run an example.
+            passes.push(vec!["build", "--workspace", "--all-features", "--examples"]);
+        }
+        passes.extend([pass(Some("--tests")), pass(Some("--doc"))]);
+    }
+    Ok((request, passes))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lines(args: &[&str]) -> Vec<String> {
+        plan(args).unwrap().1.iter().map(|pass| pass.join(" ")).collect()
+    }
+
+    #[test]
+    fn by_default_ignored_tests_and_doctests_run() {
+        let all = "test --workspace --all-features --no-fail-fast";
+        let expected = [format!("{all} --tests -- --include-ignored"), format!("{all} --doc --")];
+        assert_eq!(lines(&[])[1..], expected);
+    }
+
+    #[test]
+    fn arguments_that_are_not_ours_go_to_cargo() {
+        let args = ["-p", "a", "--nats", "b:1", "--lib", "--no-docker", "c", "--", "--exact"];
+        let expected =
+            "test --all-features --no-fail-fast -p a --lib c -- --include-ignored --exact";
+        assert_eq!(lines(&args), [expected]);
+        let (request, _) = plan(&args).unwrap();
+        assert_eq!((request.url.as_deref(), request.no_docker), (Some("b:1"), true));
+    }
+}
