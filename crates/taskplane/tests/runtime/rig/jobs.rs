@@ -1,0 +1,65 @@
+//! A task type, and handlers for it.
+
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use taskplane::{Context, Task, TaskError};
+use tokio::sync::{mpsc, oneshot};
+
+use super::soon;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Job(pub(crate) u32);
+
+impl Task for Job {
+    const NAME: &'static str = "test.job";
+    type Output = u32;
+}
+
+pub(crate) type Outcome = Result<u32, TaskError>;
+
+pub(crate) async fn double(Job(number): Job, _: Context) -> Outcome {
+    Ok(number * 2)
+}
+
+/// A handler that hands each attempt to the case, and returns what the case tells it to.
+pub(crate) fn by_hand()
+-> (impl Fn(Job, Context) -> BoxFuture<'static, Outcome> + Clone + Send + Sync, Attempts) {
+    let (started, attempts) = mpsc::unbounded_channel();
+    let handler = move |job, cx| -> BoxFuture<'static, Outcome> {
+        let (outcome, told) = oneshot::channel();
+        // A case that no longer listens leaves the handler running.
+        drop(started.send(Attempt { job, cx, outcome }));
+        Box::pin(async {
+            match told.await {
+                Ok(outcome) => outcome,
+                Err(_) => std::future::pending().await,
+            }
+        })
+    };
+    (handler, Attempts(attempts))
+}
+
+/// The attempts of a handler that is run [by hand](by_hand), in the order in which they started.
+pub(crate) struct Attempts(mpsc::UnboundedReceiver<Attempt>);
+
+impl Attempts {
+    #[track_caller]
+    pub(crate) fn next(&mut self) -> impl Future<Output = Attempt> {
+        soon(async { self.0.recv().await.expect("a worker should still have the handler") })
+    }
+}
+
+/// A running handler. Dropping this leaves it running.
+pub(crate) struct Attempt {
+    pub(crate) job: Job,
+    pub(crate) cx: Context,
+    outcome: oneshot::Sender<Outcome>,
+}
+
+impl Attempt {
+    /// Makes the handler return.
+    #[track_caller]
+    pub(crate) fn finish(self, outcome: Outcome) {
+        assert!(self.outcome.send(outcome).is_ok(), "the handler has been dropped");
+    }
+}
