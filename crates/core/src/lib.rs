@@ -1,20 +1,4 @@
-//! The vocabulary of taskplane, its task state machine, and the two traits that a back end
-//! implements. This crate does no I/O.
-//!
-//! - [`TaskRecord`] is the truth about one task, and [`advance`] is the only way to change it.
-//! - A [`TaskStore`] keeps records, idempotency keys and event logs.
-//! - A [`Broker`] queues invocations, each of which only says "look at this task now".
-//!
-//! ```
-//! use taskplane_core::{Clock, Input, Json, NewTask, TaskState, advance};
-//!
-//! let now = Clock::system().now();
-//! let task = NewTask::new("mail.send".parse()?, Json::parse(r#"{"to":"ada"}"#)?).submitted(now);
-//! let canceled = advance(&task, &Input::Cancel, now)?;
-//! assert_eq!(canceled.state(), TaskState::Canceled);
-//! assert!(advance(&canceled, &Input::Cancel, now).is_err());
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
+#![doc = include_str!("../README.md")]
 
 pub mod broker;
 mod clock;

@@ -4,6 +4,7 @@
 //! those that it does not know.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -147,7 +148,8 @@ impl TaskRecord {
     ///
     /// Fails with [`ErrorKind::NewerFormat`] or [`ErrorKind::Corrupt`].
     pub fn decode(bytes: &[u8]) -> Result<Self, BackendError> {
-        if let Ok(known) = serde_json::from_slice::<KnownRecord>(bytes)
+        if is_object(bytes)
+            && let Ok(known) = serde_json::from_slice::<KnownRecord>(bytes)
             && known.v == FORMAT_VERSION
         {
             return Ok(StoredRecord::from(known).into());
@@ -180,18 +182,26 @@ fn write(value: &impl Serialize, data_size: usize) -> Vec<u8> {
     bytes
 }
 
+/// Serde would also read a struct from an array of its fields.
+fn is_object(bytes: &[u8]) -> bool {
+    bytes.trim_ascii_start().starts_with(b"{")
+}
+
 /// Looks at the version first, because a later format need not have the shape of this one.
 fn read<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T, BackendError> {
     #[derive(Deserialize)]
     struct Versioned {
-        v: u64,
+        v: NonZeroU64,
     }
     let corrupt = |error: serde_json::Error| {
         BackendError::new(ErrorKind::Corrupt, format!("a stored {what} is corrupt"))
             .with_source(error)
     };
+    if !is_object(bytes) {
+        return Err(corrupt(serde::de::Error::custom("expected a JSON object")));
+    }
     let Versioned { v } = serde_json::from_slice(bytes).map_err(corrupt)?;
-    if v > u64::from(FORMAT_VERSION) {
+    if v.get() > u64::from(FORMAT_VERSION) {
         let message = format!(
             "a stored {what} has format version {v}, and this release reads up to \
              {FORMAT_VERSION}; upgrade taskplane"
