@@ -16,6 +16,8 @@ use taskplane_core::store::{StoredTask, TaskFilter};
 use taskplane_core::{TaskId, TaskRecord, TaskState};
 use tokio::time::Instant;
 
+use crate::slots::Slots;
+
 const STRIPES: usize = 16;
 
 /// How many tasks one step of a walk looks at. Writers wait meanwhile.
@@ -123,10 +125,13 @@ impl Order {
         position
     }
 
-    pub(crate) fn remove(&self, record: &TaskRecord, position: u64) {
+    /// Unlists a task and gives back its slot in one step. So no walk meets both the task and its
+    /// successor in the slot, and whoever finds nothing to evict finds the slot.
+    pub(crate) fn remove(&self, record: &TaskRecord, position: u64, slots: &Slots) {
         let stripe = stripe_of(record.id());
         let mut lanes = self.stripes[stripe].0.lock();
         lanes[lane_of(record.state())].remove(&position);
+        slots.give_back();
         if self.first_ended[stripe].load(Relaxed) == position {
             let first = oldest_in(&lanes[TERMINAL]).map_or(NOWHERE, |oldest| oldest.position);
             self.first_ended[stripe].store(first, Release);

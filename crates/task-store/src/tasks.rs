@@ -156,9 +156,7 @@ impl Tasks {
         let removed = self.held.remove_if(&id, |_, held| {
             let goes = revision.is_none_or(|revision| revision == held.revision);
             if goes {
-                // In this order, so that whoever finds nothing to evict finds the slot.
-                self.slots.give_back();
-                self.order.remove(&held.record, held.revision);
+                self.order.remove(&held.record, held.revision, &self.slots);
             }
             goes
         });

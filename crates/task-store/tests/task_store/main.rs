@@ -1,3 +1,9 @@
 //! The in-memory store: the contract of every store, and its own rules.
 
+mod capacity;
+mod config;
 mod conformance;
+mod expiry;
+mod model;
+mod reading;
+mod steps;
