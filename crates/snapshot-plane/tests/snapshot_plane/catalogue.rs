@@ -85,6 +85,22 @@ async fn a_fetch_in_flight_does_not_bring_back_a_dropped_principal() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_principal_that_is_dropped_and_listed_again_waits_for_a_new_fetch() {
+    let source = Source::with(&[("a", Row::Live(1))]);
+    source.fault(fetch("a"), Fault::Slow(BACKOFF));
+    let manager = source.start(all(&[])).await;
+    source.delete("a");
+    manager.refresh_now();
+    settle().await;
+    source.set("a", Row::Revoked(2));
+    manager.refresh_now();
+    sleep(BACKOFF).await;
+    assert_eq!(manager.admit("a"), Err(Denial::NotLoaded));
+    sleep(BACKOFF).await;
+    assert_eq!(manager.admit("a"), Err(Denial::Revoked));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_enumeration_does_not_drop_a_principal_that_was_pushed_while_it_ran() {
     let source = Source::with(&[("a", Row::Live(1))]);
     source.fault(Call::Enumerate, Fault::Slow(BACKOFF));

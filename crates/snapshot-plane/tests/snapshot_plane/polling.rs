@@ -1,6 +1,6 @@
 //! Each timer and limit of the configuration, with no help from pushes.
 
-use taskplane_snapshot_plane::{Denial, Readiness, SnapshotManagerConfig};
+use taskplane_snapshot_plane::{Denial, Readiness, SignedDuration, SnapshotManagerConfig};
 use tokio::time::sleep;
 
 use crate::rig::*;
@@ -181,17 +181,17 @@ async fn a_source_that_panics_counts_as_one_that_failed() {
 async fn readiness_does_not_flap_while_a_negative_answer_is_rechecked() {
     let source = Source::with(&[("revoked", Row::Revoked(1))]);
     let config = SnapshotManagerConfig {
+        unknown_ttl: SignedDuration::from_secs(1),
+        revoked_ttl: SignedDuration::from_secs(1),
         max_concurrent_fetches: 1,
-        ..fixed(&["absent", "missing", "revoked"])
+        ..fixed(&["absent", "revoked"])
     };
     let manager = source.start(config).await;
     let mut readiness = manager.readiness_watch();
     assert_eq!(*readiness.borrow_and_update(), Readiness::Ready);
-    // Each recheck outlasts the time to live, and some also wait for the only slot.
-    source.script().outage = Some(Fault::Slow(FETCH_TIMEOUT / 2));
-    sleep(REVOKED_TTL * 3).await;
-    source.script().outage = Some(Fault::Slow(FETCH_TIMEOUT * 2 / 3));
-    sleep(REVOKED_TTL * 3).await;
+    // Each recheck outlasts the time to live twice: waiting for the only slot, and then running.
+    source.script().outage = Some(Fault::Slow(FETCH_TIMEOUT - TICK * 100));
+    sleep(FETCH_TIMEOUT * 20).await;
     assert!(!readiness.has_changed().unwrap());
 }
 
