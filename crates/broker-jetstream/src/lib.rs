@@ -1,1 +1,34 @@
-//! A durable task broker on NATS JetStream.
+#![doc = include_str!("../README.md")]
+
+mod aside;
+mod attach;
+mod backend;
+mod broker;
+mod census;
+mod config;
+mod consumers;
+mod envelope;
+mod fairness;
+mod fetch;
+mod lane;
+mod layout;
+mod memo;
+mod notices;
+mod pull;
+mod purge;
+mod receipt;
+mod retention;
+mod retrieve;
+mod route;
+mod stats;
+mod subscription;
+mod survey;
+mod turns;
+mod wait;
+
+pub use async_nats;
+pub use taskplane_nats_support::{ConnectOptions, Connection, Difference, Namespace, Storage};
+
+pub use broker::JetStreamBroker;
+pub use config::JetStreamBrokerConfig;
+pub use retention::StreamRetentionConfig;

@@ -1,0 +1,178 @@
+//! The public face of the broker.
+
+use std::fmt;
+use std::sync::Arc;
+
+use taskplane_core::broker::{
+    Attach, Attachment, Delivery, Lease, QueueStats, Route, Subscribe, Subscription,
+};
+use taskplane_core::{
+    BackendError, Broker, Bytes, CancellationToken, InvocationId, TaskName, async_trait,
+};
+use taskplane_nats_support::{ConnectOptions, Connection, Difference};
+use tokio::sync::Mutex;
+
+use crate::JetStreamBrokerConfig;
+use crate::backend::Backend;
+use crate::memo::joined;
+use crate::receipt::{ACK, HAND_BACK, Receipt};
+use crate::retrieve::{Retriever, Scope};
+use crate::subscription::JetStreamSubscription;
+use crate::wait::Waiters;
+
+/// A [`Broker`] whose queues are one JetStream stream. Clones share everything.
+///
+/// Where it is looser than a broker in memory can be:
+///
+/// - [`extend`](Broker::extend) never reports a lost lease, since the server does not tell.
+/// - An invocation that was handed back, or whose lease expired, counts as leased until it is
+///   delivered again.
+/// - One routed invocation wakes one [waiter](Broker::wait_for_work) of each opened broker.
+/// - [`purge`](Broker::purge) removes ready invocations for this group, and delayed ones for all.
+#[derive(Clone)]
+pub struct JetStreamBroker {
+    backend: Arc<Backend>,
+    retriever: Arc<Mutex<Retriever>>,
+    waiters: Arc<Waiters>,
+}
+
+impl JetStreamBroker {
+    /// Connects to a URL, or with [`ConnectOptions`], and opens the default configuration.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Connection::connect`] and of [`open`](Self::open).
+    pub async fn connect(url: impl Into<ConnectOptions>) -> Result<Self, BackendError> {
+        Self::open(Connection::connect(url).await?, JetStreamBrokerConfig::default()).await
+    }
+
+    /// Uses the namespace's stream, and first creates it if there is none.
+    ///
+    /// An existing stream is left as it is. Its [`differences`](Self::differences) from `config`
+    /// are logged as warnings. Cancel-safe, and any number of processes may call it at once.
+    ///
+    /// # Errors
+    ///
+    /// [`Configuration`](taskplane_core::ErrorKind::Configuration) if `config` is invalid, if the
+    /// stream has another retention policy, or if it is a work queue that another group uses.
+    /// Otherwise those of [`Connection::ensure_stream`].
+    pub async fn open(
+        connection: Connection,
+        config: JetStreamBrokerConfig,
+    ) -> Result<Self, BackendError> {
+        let backend = Backend::open(connection, config).await?;
+        Ok(Self { backend, retriever: Arc::default(), waiters: Arc::default() })
+    }
+
+    /// The settings that the stream does not have as this broker was configured.
+    ///
+    /// # Errors
+    ///
+    /// [`Unavailable`](taskplane_core::ErrorKind::Unavailable) if the server does not answer.
+    pub async fn differences(&self) -> Result<Vec<Difference>, BackendError> {
+        Ok(self.backend.differences_from(&self.backend.ensure_stream().await?))
+    }
+
+    /// Gives the stream this broker's limits and replicas. A lower limit deletes what exceeds it.
+    ///
+    /// # Errors
+    ///
+    /// [`Configuration`](taskplane_core::ErrorKind::Configuration), with nothing changed, if the
+    /// stream has other storage or the server refuses a setting.
+    pub async fn apply_config(&self) -> Result<(), BackendError> {
+        let Backend { connection, config, layout, .. } = &*self.backend;
+        connection.update_stream(&config.stream_config(layout)).await.map(drop)
+    }
+
+    async fn retrieve(
+        &self,
+        scope: Scope<'_>,
+        max: usize,
+    ) -> Result<Vec<InvocationId>, BackendError> {
+        self.retriever.lock().await.retrieve(&self.backend, scope, max).await
+    }
+
+    /// Waits on the connection's runtime, because the caller's timers may be blocked or absent.
+    async fn settle(&self, receipt: Receipt, verdict: Bytes) -> Result<(), BackendError> {
+        let backend = self.backend.clone();
+        let settled = async move { backend.settle(receipt.reply, verdict).await };
+        joined(self.backend.connection.spawn(settled)).await
+    }
+}
+
+#[async_trait]
+impl Broker for JetStreamBroker {
+    async fn route(&self, route: Route) -> Result<(), BackendError> {
+        self.backend.route(route).await
+    }
+
+    async fn route_batch(&self, routes: Vec<Route>) -> Vec<Result<(), BackendError>> {
+        self.backend.route_batch(routes).await
+    }
+
+    async fn retrieve_invocations(
+        &self,
+        max: usize,
+        name: Option<&TaskName>,
+    ) -> Result<Vec<InvocationId>, BackendError> {
+        self.retrieve(name.map_or(Scope::All, Scope::Named), max).await
+    }
+
+    async fn retrieve_invocation_for_language(
+        &self,
+        language: &str,
+    ) -> Result<Option<InvocationId>, BackendError> {
+        Ok(self.retrieve(Scope::Language(language), 1).await?.pop())
+    }
+
+    async fn purge(&self, name: Option<&TaskName>) -> Result<(), BackendError> {
+        self.backend.purge(name.cloned().map(Some).as_ref()).await
+    }
+
+    async fn wait_for_work(&self, cancel: &CancellationToken) -> bool {
+        tokio::select! {
+            biased;
+            () = cancel.cancelled() => false,
+            () = self.waiters.wait(&self.backend) => true,
+        }
+    }
+
+    async fn subscribe(&self, request: Subscribe) -> Result<Box<dyn Subscription>, BackendError> {
+        Ok(Box::new(JetStreamSubscription::start(&self.backend, request).await?))
+    }
+
+    async fn ack(&self, delivery: &Delivery) -> Result<(), BackendError> {
+        self.backend.send(Receipt::decode(&delivery.receipt)?.reply, None, ACK).await
+    }
+
+    async fn extend(&self, delivery: &Delivery) -> Result<Lease, BackendError> {
+        let receipt = Receipt::decode(&delivery.receipt)?;
+        let renewal = receipt.renewal();
+        self.settle(receipt, renewal).await.map(|()| Lease::Held)
+    }
+
+    async fn release(&self, delivery: &Delivery) -> Result<(), BackendError> {
+        self.settle(Receipt::decode(&delivery.receipt)?, HAND_BACK).await
+    }
+
+    async fn stats(&self, name: Option<&TaskName>) -> Result<Vec<QueueStats>, BackendError> {
+        self.backend.stats(name.cloned().map(Some).as_ref()).await
+    }
+
+    async fn attach(&self, request: Attach) -> Result<Attachment, BackendError> {
+        self.backend.attach(request.store_id).await
+    }
+
+    async fn ping(&self) -> Result<(), BackendError> {
+        self.backend.stream_state("").await.map(drop)
+    }
+}
+
+impl fmt::Debug for JetStreamBroker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JetStreamBroker")
+            .field("config", &self.backend.config)
+            .field("connection", &self.backend.connection)
+            .finish_non_exhaustive()
+    }
+}

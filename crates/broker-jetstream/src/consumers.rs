@@ -1,0 +1,177 @@
+//! Making the consumers of lanes and of delayed messages. None is ever changed or deleted.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_nats::Subject;
+use async_nats::jetstream::stream::RetentionPolicy;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::{Value, json};
+use taskplane_core::BackendError;
+use taskplane_nats_support::ApiError;
+
+use crate::backend::{Backend, without_doubt};
+use crate::config::misconfigured;
+use crate::lane::{Lane, Queue};
+use crate::layout::{ConsumerName, consumer_name, keeper_name, queue_key};
+use crate::survey::{AT_ONCE, ConsumerInfo, NO_CONSUMER, NO_STREAM};
+
+const OVERLAPS: u32 = 10100;
+const EXISTS: u32 = 10148;
+/// How many pulls may wait on one lane: about one for each worker.
+const MAX_WAITING: u32 = 65_536;
+
+/// This group's consumer of one lane.
+#[derive(Debug)]
+pub(crate) struct Consumer {
+    pub lane: Lane,
+    pub name: String,
+    /// Where pulls go.
+    pub next: Subject,
+    /// Set by whoever made the consumer, so it need not be this broker's lease.
+    pub ack_wait: Duration,
+}
+
+impl Backend {
+    pub(crate) async fn consumer(
+        self: &Arc<Self>,
+        lane: &Lane,
+    ) -> Result<Arc<Consumer>, BackendError> {
+        let start = || {
+            let (backend, lane) = (self.clone(), lane.clone());
+            self.connection.spawn(async move {
+                let info = backend.ensure_lane(&backend.config.group, &lane).await?;
+                let next =
+                    format!("$JS.API.CONSUMER.MSG.NEXT.{}.{}", backend.layout.stream, info.name);
+                let ack_wait = Duration::from_nanos(info.config.ack_wait);
+                Ok(Arc::new(Consumer { lane, name: info.name, next: next.into(), ack_wait }))
+            })
+        };
+        self.consumers.get(lane, start).await
+    }
+
+    pub(crate) async fn consumers_of(
+        self: &Arc<Self>,
+        lanes: Vec<Lane>,
+    ) -> Result<Vec<Arc<Consumer>>, BackendError> {
+        let consumers = stream::iter(lanes).map(|lane| async move { self.consumer(&lane).await });
+        consumers.buffered(AT_ONCE).try_collect().await
+    }
+
+    /// Makes a lane ready for messages, and returns its subject.
+    ///
+    /// Every producer announces a lane before it first routes there, so one that dies halfway
+    /// leaves no message in a lane that subscribers have not heard of.
+    pub(crate) async fn open_lane(self: &Arc<Self>, lane: &Lane) -> Result<Subject, BackendError> {
+        let start = || {
+            let (backend, lane) = (self.clone(), lane.clone());
+            self.connection.spawn(async move {
+                backend.consumer(&lane).await?;
+                if backend.policy() == RetentionPolicy::Interest {
+                    backend.extend_interest_to(&lane).await?;
+                }
+                backend.announce_lane(&lane).await?;
+                Ok(backend.layout.lane_subject(&lane).into())
+            })
+        };
+        self.opened.get(lane, start).await
+    }
+
+    /// A group that has subscribed to a queue must miss nothing in a lane that is opened later.
+    ///
+    /// A subscriber makes a consumer and then lists the lanes, and a producer makes a consumer and
+    /// then lists the groups, so at least one of them sees the other.
+    async fn extend_interest_to(&self, lane: &Lane) -> Result<(), BackendError> {
+        let (names, key) = (self.consumer_names().await?, queue_key(&lane.queue));
+        let on_queue = names.iter().filter_map(|name| ConsumerName::parse(name));
+        let groups: BTreeSet<_> =
+            on_queue.filter(|name| name.queue_key == key).map(|name| name.group).collect();
+        for group in groups {
+            if !names.contains(&consumer_name(group, lane)) {
+                self.ensure_lane(group, lane).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the consumer of a queue's delayed messages. Nobody pulls from it: it counts them, and
+    /// under `Interest` it is why the stream keeps them.
+    pub(crate) async fn keep_delayed(self: &Arc<Self>, queue: &Queue) -> Result<(), BackendError> {
+        let start = || {
+            let (backend, queue) = (self.clone(), queue.clone());
+            self.connection.spawn(async move {
+                let filter = backend.layout.delayed_subject(&queue, "*");
+                backend.ensure_consumer(keeper_name(&queue), filter, "all").await.map(drop)
+            })
+        };
+        self.keepers.get(queue, start).await
+    }
+
+    /// Has the next use of a lane check with the server again.
+    pub(crate) fn forget(&self, lane: &Lane) {
+        self.consumers.forget(lane);
+        self.opened.forget(lane);
+        self.keepers.forget(&lane.queue);
+    }
+
+    pub(crate) fn forget_all(&self) {
+        self.consumers.clear();
+        self.opened.clear();
+        self.keepers.clear();
+    }
+
+    async fn ensure_lane(&self, group: &str, lane: &Lane) -> Result<ConsumerInfo, BackendError> {
+        // Under `Interest`, what the stream still holds is held for other groups.
+        let from = if self.policy() == RetentionPolicy::Interest { "new" } else { "all" };
+        self.ensure_consumer(consumer_name(group, lane), self.layout.lane_filter(lane), from).await
+    }
+
+    async fn ensure_consumer(
+        &self,
+        name: String,
+        filter: String,
+        deliver_policy: &str,
+    ) -> Result<ConsumerInfo, BackendError> {
+        let config = json!({
+            "durable_name": name,
+            "filter_subject": filter,
+            "deliver_policy": deliver_policy,
+            "ack_policy": "explicit",
+            "ack_wait": self.config.lease.as_nanos(),
+            "max_ack_pending": -1,
+            "max_deliver": -1,
+            "max_waiting": MAX_WAITING,
+        });
+        let info = match self.consumer_info(&name).await {
+            Err(error) if error.code() == Some(NO_CONSUMER) => self.create(&name, config).await,
+            // Memory storage does not survive a restart.
+            Err(error) if error.code() == Some(NO_STREAM) => {
+                self.ensure_stream().await?;
+                self.create(&name, config).await
+            }
+            found => found,
+        };
+        match info {
+            Ok(info) if info.config.filter_subject == filter => Ok(info),
+            Ok(_) => Err(misconfigured(format!(
+                "the consumer {name} of the stream {} does not filter {filter}; delete it",
+                self.layout.stream
+            ))),
+            Err(error) if error.code() == Some(OVERLAPS) => {
+                Err(self.second_group("another").with_source(error))
+            }
+            Err(error) => Err(without_doubt(error)),
+        }
+    }
+
+    async fn create(&self, name: &str, config: Value) -> Result<ConsumerInfo, ApiError> {
+        let stream = &self.layout.stream;
+        let request = json!({ "stream_name": stream, "action": "create", "config": config });
+        match self.connection.api(&format!("CONSUMER.CREATE.{stream}.{name}"), &request).await {
+            // A process with another lease time got there first.
+            Err(error) if error.code() == Some(EXISTS) => self.consumer_info(name).await,
+            created => created,
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Queueing invocations.
+
+use std::collections::VecDeque;
+use std::future::ready;
+use std::sync::Arc;
+
+use async_nats::{HeaderMap, Subject};
+use futures_util::FutureExt;
+use taskplane_core::broker::Route;
+use taskplane_core::{BackendError, Bytes, ErrorKind, TaskId, Timestamp};
+use taskplane_nats_support::Published;
+use tokio::task::coop::unconstrained;
+
+use crate::backend::{Backend, without_doubt};
+use crate::envelope::Envelope;
+use crate::fairness::GROWTH;
+use crate::lane::{Lane, Owner};
+use crate::layout::owned;
+
+/// How many publishes of one batch wait for confirmation at a time.
+const IN_FLIGHT: usize = 256;
+/// The start of 2200. The server counts nanoseconds in 64 bits, and would fire a much later
+/// schedule at once.
+const LATEST: Timestamp = Timestamp::constant(7_258_118_400, 0);
+
+/// A message whose lane is ready for it.
+struct Outgoing {
+    lane: Lane,
+    subject: Subject,
+    headers: HeaderMap,
+    body: Bytes,
+}
+
+impl Backend {
+    pub(crate) async fn route(self: &Arc<Self>, route: Route) -> Result<(), BackendError> {
+        self.publish(self.prepare(route).await?).await
+    }
+
+    pub(crate) async fn route_batch(
+        self: &Arc<Self>,
+        routes: Vec<Route>,
+    ) -> Vec<Result<(), BackendError>> {
+        let total = routes.len();
+        let (mut results, mut in_flight) = (Vec::with_capacity(total), VecDeque::new());
+        let mut outage = None;
+        for route in routes {
+            let outgoing = self.prepare(route).await;
+            outage = outgoing.as_ref().err().filter(|error| error.is_retryable()).cloned();
+            let mut publish = async move { self.publish(outgoing?).await }.boxed();
+            // The first poll sends it. A poll that tokio put off would let the next one overtake.
+            in_flight.push_back(match unconstrained(&mut publish).now_or_never() {
+                Some(result) => ready(result).boxed(),
+                None => publish,
+            });
+            if in_flight.len() >= IN_FLIGHT
+                && let Some(oldest) = in_flight.pop_front()
+            {
+                let result = oldest.await;
+                let unanswered = |error: &BackendError| error.kind() == ErrorKind::OutcomeUnknown;
+                outage = outage.or(result.clone().err().filter(unanswered));
+                results.push(result);
+            }
+            if outage.is_some() {
+                break;
+            }
+        }
+        for publish in in_flight {
+            results.push(publish.await);
+        }
+        // The rest are not sent, since each could wait out a timeout of its own.
+        if let Some(outage) = outage {
+            results.resize(total, Err(without_doubt(outage)));
+        }
+        results
+    }
+
+    async fn prepare(self: &Arc<Self>, route: Route) -> Result<Outgoing, BackendError> {
+        let due = route.not_before.filter(|&due| due > Timestamp::now());
+        let owner = Owner::of(&route.principal);
+        let mut lane = Lane::new(route.queue, route.priority, 0);
+        if let Some(owner) = owner {
+            lane = self.lane_for(&lane, owner, due.is_some()).await?;
+        }
+        let mut subject = self.open_lane(&lane).await?;
+        if let Some(owner) = owner {
+            subject = owned(&subject, owner).into();
+        }
+        let mut headers = HeaderMap::new();
+        if let Some(due) = due {
+            self.keep_delayed(&lane.queue).await?;
+            headers.insert("Nats-Schedule", format!("@at {}", due.min(LATEST)));
+            headers.insert("Nats-Schedule-Target", subject.as_str());
+            // A second schedule on one subject would replace the first.
+            subject = self.layout.delayed_subject(&lane.queue, &TaskId::new().to_string()).into();
+        }
+        let body = Envelope { invocation: route.invocation, due, hint: route.hint }.encode();
+        Ok(Outgoing { lane, subject, headers, body })
+    }
+
+    async fn publish(&self, outgoing: Outgoing) -> Result<(), BackendError> {
+        let Outgoing { lane, subject, headers, body } = outgoing;
+        match self.connection.publish(subject, headers, body).await {
+            Ok(Published::Stored { sequence }) => {
+                self.fairness.saw(sequence);
+                if sequence.is_multiple_of(GROWTH)
+                    && let Err(error) = self.announce_growth(sequence).await
+                {
+                    tracing::debug!(%error, "could not announce the stream's growth");
+                }
+                Ok(())
+            }
+            Ok(Published::WrongLastSequence) => {
+                let message = "NATS refused a publish over a condition that it did not have";
+                Err(BackendError::new(ErrorKind::InvalidRequest, message))
+            }
+            Err(error) => {
+                if error.kind() == ErrorKind::Unavailable {
+                    // The stream may be gone.
+                    self.forget(&lane);
+                }
+                Err(error)
+            }
+        }
+    }
+}

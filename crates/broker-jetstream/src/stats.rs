@@ -1,0 +1,130 @@
+//! What the queues hold, going by their consumers.
+
+use std::collections::BTreeMap;
+
+use async_nats::jetstream::stream::RetentionPolicy;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use taskplane_core::broker::{LaneStats, QueueStats};
+use taskplane_core::{BackendError, Timestamp};
+
+use crate::backend::{Backend, unavailable, without_doubt};
+use crate::envelope::Envelope;
+use crate::lane::{Lane, Queue};
+use crate::layout::{consumer_name, keeper_name, queue_key};
+use crate::survey::{AT_ONCE, ConsumerInfo, NO_CONSUMER};
+
+/// How far this group has come in one lane.
+#[derive(Debug, Default)]
+struct Progress {
+    ready: u64,
+    leased: u64,
+    /// Every message up to this sequence has been delivered.
+    delivered: u64,
+    /// Every message up to this sequence has been acknowledged.
+    acknowledged: u64,
+}
+
+impl Backend {
+    pub(crate) async fn stats(
+        &self,
+        only: Option<&Queue>,
+    ) -> Result<Vec<QueueStats>, BackendError> {
+        let mut lanes = BTreeMap::new();
+        // A lane has no consumer if it was deleted, or if this group has yet to replay it.
+        if self.policy() != RetentionPolicy::Interest {
+            let (stocked, _) = self.stocked_lanes(only).await?;
+            let untouched = |(lane, ready)| (lane, Progress { ready, ..Progress::default() });
+            lanes.extend(stocked.into_iter().map(untouched));
+        }
+        let mut queues = BTreeMap::new();
+        for info in self.consumers_in(only).await? {
+            if info.is_leaderless() {
+                return Err(unavailable(format!("the consumer {} has no leader", info.name)));
+            }
+            let filter = &info.config.filter_subject;
+            if let Some((lane, _)) = self.layout.parse_lane(filter)
+                && info.name == consumer_name(&self.config.group, &lane)
+            {
+                lanes.insert(lane, Progress::from(&info));
+            } else if let Some(queue) = self.layout.parse_delayed(filter)
+                && info.name == keeper_name(&queue)
+                && info.num_pending > 0
+            {
+                entry(&mut queues, queue).delayed = info.num_pending;
+            }
+        }
+        lanes.retain(|_, progress| progress.ready + progress.leased > 0);
+        let timed = stream::iter(lanes).map(|(lane, progress)| async move {
+            let times = self.lane_times(&lane, &progress).await?;
+            Ok::<_, BackendError>((lane, progress, times))
+        });
+        for (lane, progress, times) in timed.buffered(AT_ONCE).try_collect::<Vec<_>>().await? {
+            let queue = entry(&mut queues, lane.queue);
+            queue.ready += progress.ready;
+            queue.leased += progress.leased;
+            queue.lanes.extend(times);
+        }
+        Ok(queues.into_values().collect())
+    }
+
+    async fn consumers_in(&self, only: Option<&Queue>) -> Result<Vec<ConsumerInfo>, BackendError> {
+        let Some(queue) = only else { return self.consumer_infos().await };
+        let (mut names, key) = (self.consumer_names().await?, queue_key(queue));
+        names.retain(|name| name.contains(&key));
+        let infos = stream::iter(names).map(|name| async move {
+            match self.consumer_info(&name).await {
+                Err(error) if error.code() == Some(NO_CONSUMER) => Ok(None),
+                info => info.map(Some).map_err(without_doubt),
+            }
+        });
+        let infos: Vec<_> = infos.buffered(AT_ONCE).try_collect().await?;
+        Ok(infos.into_iter().flatten().collect())
+    }
+
+    /// `None` if the lane has been emptied since its progress was read.
+    async fn lane_times(
+        &self,
+        lane: &Lane,
+        progress: &Progress,
+    ) -> Result<Option<LaneStats>, BackendError> {
+        let ready = match progress.ready {
+            0 => None,
+            _ => self.ready_since(lane, progress.delivered).await?,
+        };
+        let leased = match progress.leased {
+            0 => None,
+            _ => self.ready_since(lane, progress.acknowledged).await?,
+        };
+        let outstanding = ready.into_iter().chain(leased).min();
+        Ok(outstanding.map(|outstanding| LaneStats::new(lane.priority(), ready, outstanding)))
+    }
+
+    /// When the lane's first message after the sequence `after` became ready.
+    async fn ready_since(
+        &self,
+        lane: &Lane,
+        after: u64,
+    ) -> Result<Option<Timestamp>, BackendError> {
+        let filter = self.layout.lane_filter(lane);
+        let message = self.connection.next_message(&self.layout.stream, after + 1, &filter).await?;
+        Ok(message.map(|message| {
+            let due = Envelope::decode(&message.payload).ok().and_then(|envelope| envelope.due);
+            due.map_or(message.time, |due| due.min(message.time))
+        }))
+    }
+}
+
+impl From<&ConsumerInfo> for Progress {
+    fn from(info: &ConsumerInfo) -> Self {
+        Self {
+            ready: info.num_pending,
+            leased: info.num_ack_pending,
+            delivered: info.delivered.stream_seq,
+            acknowledged: info.ack_floor.stream_seq,
+        }
+    }
+}
+
+fn entry(queues: &mut BTreeMap<Queue, QueueStats>, queue: Queue) -> &mut QueueStats {
+    queues.entry(queue).or_insert_with_key(|queue| QueueStats::new(queue.clone()))
+}

@@ -1,0 +1,188 @@
+//! Asking the server which consumers and lanes there are.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use taskplane_core::BackendError;
+use taskplane_nats_support::ApiError;
+
+use crate::backend::{Backend, unavailable, without_doubt};
+use crate::lane::{Lane, Queue};
+use crate::layout::{ConsumerName, queue_key};
+
+pub(crate) const NO_CONSUMER: u32 = 10014;
+pub(crate) const NO_STREAM: u32 = 10059;
+/// How many requests one call has under way.
+pub(crate) const AT_ONCE: usize = 16;
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct ConsumerInfo {
+    pub name: String,
+    pub config: ConsumerConfig,
+    pub delivered: Position,
+    pub ack_floor: Position,
+    pub num_pending: u64,
+    pub num_ack_pending: u64,
+    cluster: Option<ClusterInfo>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct ConsumerConfig {
+    pub filter_subject: String,
+    pub ack_wait: u64,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Position {
+    pub consumer_seq: u64,
+    pub stream_seq: u64,
+}
+
+#[derive(Debug, Deserialize)]
+struct ClusterInfo {
+    leader: Option<String>,
+}
+
+impl ConsumerInfo {
+    /// The counts of a consumer without a leader may be anything.
+    pub(crate) fn is_leaderless(&self) -> bool {
+        self.cluster.as_ref().is_some_and(|cluster| cluster.leader.is_none())
+    }
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct StreamState {
+    pub last_seq: u64,
+    /// How many messages each subject holds.
+    #[serde(default)]
+    pub subjects: BTreeMap<String, u64>,
+}
+
+impl Backend {
+    pub(crate) async fn consumer_info(&self, name: &str) -> Result<ConsumerInfo, ApiError> {
+        self.connection.api(&format!("CONSUMER.INFO.{}.{name}", self.layout.stream), &()).await
+    }
+
+    pub(crate) async fn consumer_names(&self) -> Result<Vec<String>, BackendError> {
+        self.list("NAMES").await
+    }
+
+    pub(crate) async fn consumer_infos(&self) -> Result<Vec<ConsumerInfo>, BackendError> {
+        self.list("LIST").await
+    }
+
+    async fn list<T: DeserializeOwned>(&self, verb: &str) -> Result<Vec<T>, BackendError> {
+        #[derive(Deserialize)]
+        struct Page<T> {
+            total: usize,
+            consumers: Option<Vec<T>>,
+            #[serde(default)]
+            missing: Vec<String>,
+        }
+
+        let (subject, mut all) = (format!("CONSUMER.{verb}.{}", self.layout.stream), Vec::new());
+        loop {
+            let request = json!({ "offset": all.len() });
+            let Some(page) = self.ask_stream::<Page<T>>(&subject, &request).await? else {
+                return Ok(Vec::new());
+            };
+            if let Some(name) = page.missing.first() {
+                return Err(unavailable(format!("the consumer {name} does not answer")));
+            }
+            let before = all.len();
+            all.extend(page.consumers.into_iter().flatten());
+            if all.len() >= page.total || all.len() == before {
+                return Ok(all);
+            }
+        }
+    }
+
+    /// The stream's last sequence, and its subjects that match `filter`.
+    pub(crate) async fn stream_state(&self, filter: &str) -> Result<StreamState, BackendError> {
+        #[derive(Deserialize)]
+        struct Page {
+            #[serde(default)]
+            total: usize,
+            state: StreamState,
+        }
+
+        let subject = format!("STREAM.INFO.{}", self.layout.stream);
+        let mut all = StreamState { last_seq: 0, subjects: BTreeMap::new() };
+        loop {
+            let before = all.subjects.len();
+            let request = json!({ "subjects_filter": filter, "offset": before });
+            let Some(page) = self.ask_stream::<Page>(&subject, &request).await? else {
+                return Ok(all);
+            };
+            all.last_seq = page.state.last_seq;
+            all.subjects.extend(page.state.subjects);
+            if all.subjects.len() >= page.total || all.subjects.len() == before {
+                return Ok(all);
+            }
+        }
+    }
+
+    /// `None` if the stream is gone, and so holds nothing until the next use makes it anew.
+    pub(crate) async fn ask_stream<T: DeserializeOwned>(
+        &self,
+        subject: &str,
+        request: &serde_json::Value,
+    ) -> Result<Option<T>, BackendError> {
+        match self.connection.api(subject, request).await {
+            Err(error) if error.code() == Some(NO_STREAM) => Ok(None),
+            answer => answer.map(Some).map_err(without_doubt),
+        }
+    }
+
+    /// How many messages the stream holds in each lane of one queue or of all, whoever has
+    /// received them, and the stream's last sequence.
+    pub(crate) async fn stocked_lanes(
+        &self,
+        queue: Option<&Queue>,
+    ) -> Result<(BTreeMap<Lane, u64>, u64), BackendError> {
+        let state = self.stream_state(&self.layout.ready_filter(queue)).await?;
+        let mut lanes = BTreeMap::new();
+        for (subject, count) in &state.subjects {
+            if let Some((lane, _)) = self.layout.parse_lane(subject) {
+                *lanes.entry(lane).or_default() += count;
+            }
+        }
+        Ok((lanes, state.last_seq))
+    }
+
+    /// The lanes of these queues that hold a message, or have a consumer of any group.
+    pub(crate) async fn lanes_of(&self, queues: &[Queue]) -> Result<Vec<Lane>, BackendError> {
+        let by_key: HashMap<_, _> = queues.iter().map(|queue| (queue_key(queue), queue)).collect();
+        let names = self.consumer_names().await?;
+        let (stocked, _) = self.stocked_lanes(queues.first().filter(|_| queues.len() == 1)).await?;
+        let lanes: BTreeSet<_> = names
+            .iter()
+            .filter_map(|name| ConsumerName::parse(name))
+            .filter_map(|name| Some(name.lane_in(by_key.get(name.queue_key)?)))
+            .chain(stocked.into_keys().filter(|lane| queues.contains(&lane.queue)))
+            .collect();
+        Ok(lanes.into_iter().collect())
+    }
+
+    /// As [`lanes_of`](Self::lanes_of), for all queues.
+    pub(crate) async fn every_lane(&self) -> Result<Vec<Lane>, BackendError> {
+        let infos = self.consumer_infos().await?;
+        let (stocked, _) = self.stocked_lanes(None).await?;
+        let lanes: BTreeSet<_> = infos
+            .iter()
+            .filter_map(|info| Some(self.layout.parse_lane(&info.config.filter_subject)?.0))
+            .chain(stocked.into_keys())
+            .collect();
+        Ok(lanes.into_iter().collect())
+    }
+
+    /// A group other than this broker's that has a consumer in the namespace.
+    pub(crate) async fn other_group(&self) -> Result<Option<String>, BackendError> {
+        let names = self.consumer_names().await?;
+        let mut groups = names.iter().filter_map(|name| Some(ConsumerName::parse(name)?.group));
+        Ok(groups.find(|&group| group != self.config.group).map(str::to_owned))
+    }
+}

@@ -1,0 +1,3 @@
+//! The JetStream broker against real servers.
+
+mod conformance;
