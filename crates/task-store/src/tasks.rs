@@ -208,3 +208,15 @@ impl Tasks {
         stored
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// These two allocations are most of what a finished task costs, so growth should be a choice.
+    #[test]
+    fn a_task_with_its_three_lifecycle_events_stays_small() {
+        let sizes = (size_of::<TaskRecord>(), size_of::<Held>());
+        assert!(sizes.0 <= 208 && sizes.1 <= 136, "{sizes:?}");
+    }
+}

@@ -1,4 +1,4 @@
-//! Conformance suites and fault-injecting wrappers for taskplane back ends.
+#![doc = include_str!("../README.md")]
 
 #[doc(hidden)]
 pub mod broker;
