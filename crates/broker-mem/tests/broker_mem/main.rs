@@ -1,5 +1,8 @@
 //! `MemBroker` against the conformance suite, and against its own stricter promises.
 
+mod model;
+mod strict;
+
 mod conformance {
     use taskplane_broker_mem::MemBroker;
 
