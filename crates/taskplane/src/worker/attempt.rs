@@ -68,13 +68,18 @@ async fn run(
     if interrupted {
         return None;
     }
-    if deadline.is_some() {
-        monitor::start(crew, held);
-    }
 
     let cx = Context { shared: crew.shared.clone(), task: task.clone(), held: held.clone() };
     let grace_over = async {
-        held.until(|state| state.interrupt).await;
+        tokio::select! {
+            biased;
+            _ = held.until(|state| state.interrupt) => {}
+            () = monitor::expiry(deadline) => {
+                held.interrupt(Interrupt::Timeout);
+                // One more poll, in which the handler can see its token.
+                tokio::task::yield_now().await;
+            }
+        }
         let cut_short = held.until(|state| state.out_of_grace.then_some(()));
         // Either way the grace is over.
         let _ = Box::pin(tokio::time::timeout(crew.cancel_grace, cut_short)).await;

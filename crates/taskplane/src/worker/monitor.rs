@@ -77,9 +77,9 @@ async fn oversee(crew: &Crew, held: &Held) {
     held.interrupt(reason);
 }
 
-async fn expiry(deadline: Option<Instant>) {
+pub(super) async fn expiry(deadline: Option<Instant>) {
     match deadline {
-        Some(deadline) => sleep_until(deadline).await,
+        Some(deadline) => Box::pin(sleep_until(deadline)).await,
         None => std::future::pending().await,
     }
 }
