@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use tokio::runtime::Handle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::Crew;
+use super::{Crew, monitor};
 
 /// The thread ends when this is dropped.
 pub(super) struct Watchdog {
@@ -47,6 +47,8 @@ async fn extend_overdue(crew: &Weak<Crew>, overdue: Duration) {
     let Some(crew) = crew.upgrade() else { return };
     let mut held = crew.slots.held();
     held.retain(|held| held.read(|state| !state.done && state.renewed.real.elapsed() > overdue));
+    // A blocked thread can stall tokio's timers while the others sleep. A spawn wakes one of them.
+    held.iter().for_each(|held| monitor::start(&crew, held));
     // A failed extension is tried again at the next round.
     join_all(held.iter().map(|held| held.extend(&*crew.shared.broker))).await;
 }
