@@ -3,12 +3,14 @@
 //! A monitor is a tokio task apart from the handler's, so it fires the token of a handler that
 //! blocks its thread too.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use taskplane_core::broker::Lease;
 use taskplane_core::store::Watch;
-use taskplane_core::{BackendError, Input, TaskRecord};
+use taskplane_core::{Input, TaskRecord};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Crew;
@@ -87,21 +89,36 @@ pub(super) async fn expiry(deadline: Option<Instant>) {
 /// Returns once the record no longer has this attempt running. News comes by push, and in case a
 /// push is lost the record is read at each heartbeat too.
 async fn superseded(crew: &Crew, task: &TaskRecord) {
-    let store = &crew.shared.store;
-    let follow = || async {
-        let mut changes = store.watch(Watch::record(task.id())).await?;
-        while store
-            .get(task.id())
-            .await?
-            .is_some_and(|now| now.record().is_running(task.attempts()))
-        {
-            timeout(crew.lease / 3, next_change(&mut changes)).await.unwrap_or(Ok(()))?;
+    let (shared, news) = (&crew.shared, Notify::new());
+    let listen = || async {
+        let mut changes = shared.store.watch(Watch::record(task.id())).await?;
+        loop {
+            news.notify_one();
+            next_change(&mut changes).await?;
         }
-        Ok::<_, BackendError>(())
     };
-    if let Err(error) = Backoff::until_mended().retry(follow).await {
-        tracing::error!(task.id = %task.id(), %error, "cannot follow a running task's record");
+    let pushes = async {
+        let Err::<Infallible, _>(error) = Backoff::until_mended().retry(listen).await;
+        tracing::warn!(task.id = %task.id(), %error, "cannot watch a running task's record");
         std::future::pending().await
+    };
+    let reads = async {
+        loop {
+            // Either way it is time to look.
+            let _ = timeout(crew.lease / 3, news.notified()).await;
+            match shared.read(task.id(), &mut Backoff::until_mended()).await {
+                Ok(Some(now)) if now.record().is_running(task.attempts()) => {}
+                Ok(_) => return,
+                Err(error) => {
+                    tracing::error!(task.id = %task.id(), %error, "cannot read a running task");
+                }
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        () = pushes => {}
+        () = reads => {}
     }
 }
 
