@@ -10,6 +10,7 @@ use taskplane_core::{
 };
 
 use crate::access::Access;
+use crate::backoff::Backoff;
 use crate::shared::Shared;
 use crate::{Error, IntoSubmit, Submit, Task, TaskHandle};
 
@@ -88,7 +89,7 @@ impl Client {
 
     /// The task as it stands.
     pub async fn get(&self, id: TaskId) -> Result<Arc<TaskRecord>, Error> {
-        self.find(id).await.map(StoredTask::into_record)
+        self.find(id, self.shared.backoff()).await.map(StoredTask::into_record)
     }
 
     /// One page of tasks, the most recently changed first. A page can be short, or even empty, and
@@ -118,7 +119,7 @@ impl Client {
     /// Cancels a task at once, whether or not a worker is running, and returns it as it then
     /// stands. A task that has already ended stays as it is.
     pub async fn cancel(&self, id: TaskId) -> Result<Arc<TaskRecord>, Error> {
-        let task = self.find(id).await?;
+        let task = self.find(id, self.shared.backoff()).await?;
         let applied = self.shared.apply(task, &Input::Cancel, &mut self.shared.backoff()).await?;
         applied.into_task().map(StoredTask::into_record).ok_or(Error::NotFound(id))
     }
@@ -141,9 +142,9 @@ impl Client {
             .await
     }
 
-    async fn find(&self, id: TaskId) -> Result<StoredTask, Error> {
+    pub(crate) async fn find(&self, id: TaskId, mut backoff: Backoff) -> Result<StoredTask, Error> {
         self.access.admit(&self.shared)?;
-        let task = self.shared.read(id, &mut self.shared.backoff()).await?;
+        let task = self.shared.read(id, &mut backoff).await?;
         task.filter(|task| self.access.sees(task.record())).ok_or(Error::NotFound(id))
     }
 }

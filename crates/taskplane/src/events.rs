@@ -78,7 +78,7 @@ impl Reader {
         let client = handle.client();
         let revoked = Box::pin(client.access.admit(&client.shared)?.revoked());
         // A reader who resumes after the terminal event gets no item at all.
-        let complete = handle.status().await?.state().is_terminal();
+        let complete = handle.status_to_follow().await?.state().is_terminal();
         let log = client.shared.store.clone().follow_events(handle.id(), after);
         Ok(Self { handle, log, revoked, complete })
     }

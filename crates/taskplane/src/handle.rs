@@ -4,8 +4,10 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
+use taskplane_core::store::StoredTask;
 use taskplane_core::{TaskId, TaskRecord};
 
+use crate::backoff::{Backoff, FOLLOWER_PATIENCE};
 use crate::task::decode;
 use crate::{Client, Error, Events};
 
@@ -58,12 +60,9 @@ impl<O> TaskHandle<O> {
     pub async fn finished(&self) -> Result<Arc<TaskRecord>, Error> {
         let pass = self.client.access.admit(&self.client.shared)?;
         // Most tasks that are waited for in bulk have ended already, and need no watch.
-        match self.status().await {
-            Ok(task) if task.state().is_terminal() => return Ok(task),
-            Ok(_) => {}
-            // The outage may be brief, but a principal may only wait for a task known to be its own.
-            Err(Error::Backend(error)) if error.is_retryable() && self.origin != Origin::Id => {}
-            Err(error) => return Err(error),
+        let task = self.status_to_follow().await?;
+        if task.state().is_terminal() {
+            return Ok(task);
         }
         tokio::select! {
             biased;
@@ -98,6 +97,12 @@ impl<O> TaskHandle<O> {
     /// Cancels the task at once. See [`Client::cancel`].
     pub async fn cancel(&self) -> Result<Arc<TaskRecord>, Error> {
         self.client.cancel(self.id).await.map_err(|error| self.explain(error))
+    }
+
+    /// [`status`](Self::status), with the patience of someone who is about to wait.
+    pub(crate) async fn status_to_follow(&self) -> Result<Arc<TaskRecord>, Error> {
+        let found = self.client.find(self.id, Backoff::within(FOLLOWER_PATIENCE)).await;
+        found.map(StoredTask::into_record).map_err(|error| self.explain(error))
     }
 
     pub(crate) fn client(&self) -> &Client {
