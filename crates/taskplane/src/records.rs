@@ -18,7 +18,8 @@ pub(crate) const BULK_CONCURRENCY: usize = 64;
 pub(crate) enum Applied {
     /// It was written, and this is the task now.
     Yes(StoredTask),
-    /// The task as it stands does not take it, possibly because a try whose reply was lost did.
+    /// The task as it stands does not take it. A try whose reply was lost may have, if the task has
+    /// moved on since.
     Refused(StoredTask),
     Gone,
 }
@@ -49,17 +50,26 @@ impl Shared {
         input: &Input,
         backoff: &mut Backoff,
     ) -> Result<Applied, BackendError> {
+        let mut unconfirmed = None;
         loop {
-            let Ok(next) = advance(task.record(), input, self.clock().now()) else {
+            let Ok(next) = advance(task.record(), input, self.clock().now()).map(Arc::new) else {
                 return Ok(Applied::Refused(task));
             };
-            match self.store.update(Update::new(&task, next)).await {
+            match self.store.update(Update::new(&task, next.clone())).await {
                 Ok(Commit::Applied(task)) => return Ok(Applied::Yes(task)),
                 Ok(Commit::Gone) => return Ok(Applied::Gone),
                 Ok(Commit::Superseded) => {}
-                Err(error) => Box::pin(backoff.after(error)).await?,
+                Err(error) => {
+                    if error.kind() == ErrorKind::OutcomeUnknown {
+                        unconfirmed = Some(next);
+                    }
+                    Box::pin(backoff.after(error)).await?;
+                }
             }
             match self.read(task.record().id(), backoff).await? {
+                Some(current) if unconfirmed.as_ref() == Some(current.record()) => {
+                    return Ok(Applied::Yes(current));
+                }
                 Some(current) => task = current,
                 None => return Ok(Applied::Gone),
             }
