@@ -55,6 +55,7 @@ pub(super) async fn begin(slot: &Slot) -> Result<Option<StoredTask>, BackendErro
         if slot.held.interrupted().is_some() {
             return shared.broker.release(delivery).await.map(|()| None);
         }
+        let next_attempt = record.attempts().saturating_add(1);
         let applied = shared.apply(task, &input, backoff).await?;
         if let (Input::Abandon { attempt }, Applied::Yes(task)) = (&input, &applied) {
             let name = task.record().name();
@@ -62,6 +63,12 @@ pub(super) async fn begin(slot: &Slot) -> Result<Option<StoredTask>, BackendErro
             metrics::worker_died(name);
         }
         current = applied.into_task();
+        // If that start landed unheard and has been taken over from, its worker did not die.
+        let in_doubt = backoff.in_doubt() && matches!(input, Input::Start { .. });
+        if let Some(task) = current.take_if(|_| in_doubt) {
+            let pardon = Input::Pardon { attempt: next_attempt };
+            current = Box::pin(shared.apply(task, &pardon, backoff)).await?.into_task();
+        }
     }
     settle(slot, None).await.map(|()| None)
 }
