@@ -7,6 +7,7 @@ mod event;
 mod ids;
 mod json;
 mod names;
+mod presentation;
 mod priority;
 mod retry;
 pub mod store;

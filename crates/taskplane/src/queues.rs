@@ -18,7 +18,7 @@ pub(crate) const PAUSED: &str = "paused";
 ///
 /// The counts are of invocations. One whose task was canceled, or that a replayed submit queued
 /// again, counts until a worker has dropped it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct QueueStatus {
     /// The name of its tasks.
