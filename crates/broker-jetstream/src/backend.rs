@@ -7,7 +7,7 @@ use async_nats::jetstream::stream::{Info, RetentionPolicy};
 use async_nats::{Request, RequestErrorKind, Subject, Subscriber};
 use futures_util::future::join_all;
 use taskplane_core::{BackendError, Bytes, CancellationToken, ErrorKind};
-use taskplane_nats_support::{Connection, Difference, differences};
+use taskplane_nats_support::{ApiError, Connection, Difference, differences};
 use tokio::sync::broadcast;
 use tokio::task::coop::unconstrained;
 use tokio::time::timeout;
@@ -175,11 +175,6 @@ pub(crate) fn unavailable(message: impl Into<String>) -> BackendError {
 }
 
 /// The error of a step that queues nothing, and so leaves its caller in no doubt.
-pub(crate) fn without_doubt(error: impl Into<BackendError>) -> BackendError {
-    match error.into() {
-        error if error.kind() == ErrorKind::OutcomeUnknown => {
-            unavailable(error.to_string()).with_source(error)
-        }
-        error => error,
-    }
+pub(crate) fn without_doubt(error: impl Into<ApiError>) -> BackendError {
+    error.into().of_read()
 }

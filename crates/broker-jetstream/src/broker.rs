@@ -7,7 +7,7 @@ use taskplane_core::broker::{
     Attach, Attachment, Delivery, Lease, QueueStats, Route, Subscribe, Subscription,
 };
 use taskplane_core::{
-    BackendError, Broker, Bytes, CancellationToken, InvocationId, TaskName, async_trait,
+    BackendError, Broker, CancellationToken, InvocationId, TaskName, async_trait,
 };
 use taskplane_nats_support::{ConnectOptions, Connection, Difference};
 use tokio::sync::Mutex;
@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 use crate::JetStreamBrokerConfig;
 use crate::backend::Backend;
 use crate::memo::joined;
-use crate::receipt::{ACK, HAND_BACK, Receipt};
+use crate::receipt::{ACK, HAND_BACK, Receipt, observe_truce};
 use crate::retrieve::{Retriever, Scope};
 use crate::subscription::JetStreamSubscription;
 use crate::wait::Waiters;
@@ -91,13 +91,6 @@ impl JetStreamBroker {
     ) -> Result<Vec<InvocationId>, BackendError> {
         self.retriever.lock().await.retrieve(&self.backend, scope, max).await
     }
-
-    /// Waits on the connection's runtime, because the caller's timers may be blocked or absent.
-    async fn settle(&self, receipt: Receipt, verdict: Bytes) -> Result<(), BackendError> {
-        let backend = self.backend.clone();
-        let settled = async move { backend.settle(receipt.reply, verdict).await };
-        joined(self.backend.connection.spawn(settled)).await
-    }
 }
 
 #[async_trait]
@@ -146,13 +139,20 @@ impl Broker for JetStreamBroker {
     }
 
     async fn extend(&self, delivery: &Delivery) -> Result<Lease, BackendError> {
-        let receipt = Receipt::decode(&delivery.receipt)?;
-        let renewal = receipt.renewal();
-        self.settle(receipt, renewal).await.map(|()| Lease::Held)
+        let (backend, receipt) = (self.backend.clone(), Receipt::decode(&delivery.receipt)?);
+        // On the connection's runtime, because the caller's timers may be blocked or absent.
+        let extended = self.backend.connection.spawn(async move {
+            if receipt.own_lease.is_some() {
+                observe_truce().await;
+            }
+            let renewal = receipt.renewal();
+            backend.settle(receipt.reply, renewal).await
+        });
+        joined(extended).await.map(|()| Lease::Held)
     }
 
     async fn release(&self, delivery: &Delivery) -> Result<(), BackendError> {
-        self.settle(Receipt::decode(&delivery.receipt)?, HAND_BACK).await
+        self.backend.settle(Receipt::decode(&delivery.receipt)?.reply, HAND_BACK).await
     }
 
     async fn stats(&self, name: Option<&TaskName>) -> Result<Vec<QueueStats>, BackendError> {

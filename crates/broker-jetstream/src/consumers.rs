@@ -144,9 +144,8 @@ impl Backend {
             "max_waiting": MAX_WAITING,
         });
         let info = match self.consumer_info(&name).await {
-            Err(error) if error.code() == Some(NO_CONSUMER) => self.create(&name, config).await,
-            // Memory storage does not survive a restart.
-            Err(error) if error.code() == Some(NO_STREAM) => {
+            Err(error) if matches!(error.code(), Some(NO_CONSUMER | NO_STREAM)) => {
+                // Since this broker was opened, the stream may have been lost or replaced.
                 self.ensure_stream().await?;
                 self.create(&name, config).await
             }

@@ -49,6 +49,8 @@ impl Envelope {
             None => (&body[..], None),
         };
         let version = match serde_json::from_slice(line) {
+            // Serde would also read a struct from an array of its fields.
+            _ if !line.trim_ascii_start().starts_with(b"{") => None,
             Ok(Head { v: FORMAT_VERSION, invocation, due }) => {
                 return Ok(Self { invocation, due, hint });
             }

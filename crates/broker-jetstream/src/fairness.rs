@@ -16,8 +16,8 @@ use crate::memo::Memo;
 /// A census is taken again once the stream has grown by so many messages. The producer whose
 /// message gets a multiple of this as its sequence tells the others.
 pub(crate) const GROWTH: u64 = 128;
-/// Nobody tells of the messages that the server moves into lanes when they are due.
-const LONGEST_USE: Duration = Duration::from_secs(1);
+/// It also ages, since nobody tells of the messages that the server moves into lanes when due.
+const FRESH: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(crate) struct Fairness {
@@ -86,8 +86,9 @@ impl Backend {
             }
         }
         // A count of many principals is dear, so it has to last for more tasks.
-        let good_below = state.last_seq + GROWTH.max(state.subjects.len() as u64 / 4);
-        let good_until = Instant::now() + LONGEST_USE;
+        let growth = GROWTH.max(state.subjects.len() as u64 / 4);
+        let good_below = state.last_seq + growth;
+        let good_until = Instant::now() + FRESH * (growth / GROWTH).min(30) as u32;
         let count = Arc::new(Count { census: Mutex::new(census), good_below, good_until });
         // Not `saw`: in a recreated stream the sequence starts again.
         self.fairness.latest.store(state.last_seq, Relaxed);

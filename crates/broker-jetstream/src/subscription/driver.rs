@@ -8,7 +8,7 @@ use async_nats::{Message, Subscriber};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use taskplane_core::{BackendError, CancellationToken, Timestamp};
+use taskplane_core::{BackendError, CancellationToken};
 use tokio::sync::broadcast;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -20,13 +20,10 @@ use crate::lane::{Lane, Queue};
 use crate::layout::consumer_name;
 use crate::notices::{self, Notice, RECHECK, backoff};
 use crate::pull::LARGEST_BATCH;
-use crate::receipt::{HAND_BACK, Receipt};
+use crate::receipt::{HAND_BACK, Receipt, observe_truce};
 
 /// How long closing waits for what is on its way.
 const LAST_CALL: Duration = Duration::from_secs(1);
-/// The server looks for expired leases only once 10 ms have passed without a delayed NAK, so a
-/// steady flow of them would put that off for ever. All workers leave it the start of each second.
-const TRUCE: Duration = Duration::from_millis(40);
 
 /// What a slow step that ran beside the driver's loop has found.
 enum Found {
@@ -135,11 +132,7 @@ impl Driver {
         if receipts.is_empty() {
             return;
         }
-        let into_second =
-            Duration::from_nanos(Timestamp::now().subsec_nanosecond().unsigned_abs().into());
-        if let Some(rest) = TRUCE.checked_sub(into_second) {
-            sleep(rest).await;
-        }
+        observe_truce().await;
         for receipt in receipts {
             let renewal = receipt.renewal();
             drop(self.backend.send(receipt.reply, None, renewal).await);

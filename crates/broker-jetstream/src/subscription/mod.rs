@@ -8,6 +8,8 @@ mod driver;
 mod feed;
 mod pace;
 mod prefetch;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;

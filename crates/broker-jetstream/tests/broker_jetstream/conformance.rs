@@ -1,10 +1,9 @@
-use taskplane_broker_jetstream::{Connection, JetStreamBroker, JetStreamBrokerConfig};
+use taskplane_broker_jetstream::JetStreamBroker;
+
+use crate::support::Site;
 
 async fn fresh_broker() -> JetStreamBroker {
-    let connection = Connection::connect(taskplane_nats_harness::url()).await.unwrap();
-    let namespace = taskplane_nats_harness::namespace().parse().unwrap();
-    let config = JetStreamBrokerConfig::default().with_namespace(namespace);
-    JetStreamBroker::open(connection, config).await.unwrap()
+    Site::shared().open().await
 }
 
 taskplane_testkit::broker_suite!(

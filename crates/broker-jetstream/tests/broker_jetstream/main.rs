@@ -1,3 +1,12 @@
 //! The JetStream broker against real servers.
 
+mod cluster;
 mod conformance;
+mod costs;
+mod fairness;
+mod faults;
+mod format;
+mod leases;
+mod opening;
+mod retention;
+mod support;

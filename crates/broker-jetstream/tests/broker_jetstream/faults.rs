@@ -1,0 +1,188 @@
+use std::time::Duration;
+
+use serde_json::Value;
+use taskplane_broker_jetstream::{ConnectOptions, Connection, JetStreamBroker, Storage};
+use taskplane_core::broker::Demand;
+use taskplane_core::{Broker, CancellationToken, ErrorKind, Priority, Timestamp};
+use taskplane_nats_harness::{Proxy, Server};
+use taskplane_testkit::eventually;
+use tokio::time::timeout;
+
+use crate::support::*;
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_worker_recreates_consumers_that_are_deleted_under_it() {
+    let site = Site::shared();
+    let broker = site.open().await;
+    let mut worker = Worker::of(&broker).await;
+    let unacknowledged = put(&broker, job_of("ada")).await;
+    worker.lease(1).await;
+    worker.gets_nothing().await;
+    site.delete_consumers().await;
+    assert_eq!(worker.work(1).await, [unacknowledged]);
+
+    // This time no pull stands on the lane, so the worker learns of it from its next one.
+    site.comes_to_hold(0).await;
+    site.delete_consumers().await;
+    site.publish("ready.jobs.normal.0", include_bytes!("golden/plain.v1").as_slice()).await;
+    assert_eq!(worker.work(1).await[0].dispatch(), 3);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_backlog_whose_consumer_was_deleted_is_still_counted_and_found() {
+    let site = Site::shared();
+    let id = put(&site.open().await, job_with(|route| route.priority = Priority::Low)).await;
+    site.delete_consumers().await;
+    let broker = site.open().await;
+    let stats = broker.stats(None).await.unwrap();
+    assert_eq!((stats[0].ready, stats[0].lanes.len()), (1, 1));
+    assert_eq!(Worker::of(&broker).await.work(1).await, [id]);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_publish_that_the_stream_refuses_is_an_error_for_that_route_alone() {
+    let site = Site::shared();
+    let broker = site.open().await;
+    let mut config = site.stream_info().await["config"].take();
+    config["max_msg_size"] = 500.into();
+    site.api("STREAM.UPDATE", "", config).await;
+    let routes = [job(), job_with(|route| route.hint = Some(vec![0; 1_000].into())), job()];
+    let results = broker.route_batch(routes.to_vec()).await;
+    let kinds: Vec<_> = results.into_iter().map(|result| result.map_err(|it| it.kind())).collect();
+    assert_eq!(kinds, [Ok(()), Err(ErrorKind::TooLarge), Ok(())]);
+    assert_eq!(drain(&broker).await, [routes[0].invocation, routes[2].invocation]);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn full_storage_refuses_a_route_and_loses_nothing() {
+    let server = Server::builder().store_limit(200_000).start();
+    let broker = Site::at(server.url()).open().await;
+    let mut accepted = Vec::new();
+    let error = loop {
+        let route = job_with(|route| route.hint = Some(vec![0; 10_000].into()));
+        match broker.route(route.clone()).await {
+            Ok(()) => accepted.push(route.invocation),
+            Err(error) => break error,
+        }
+        assert!(accepted.len() < 100);
+    };
+    assert_eq!(error.kind(), ErrorKind::Full, "{error}");
+    assert_eq!(drain(&broker).await, accepted);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_route_is_in_doubt_only_if_its_own_publish_went_unanswered() {
+    let site = Site::shared();
+    site.open().await;
+    let proxy = Proxy::start(&site.url);
+    let options = ConnectOptions::new(proxy.url()).request_timeout(Duration::from_secs(2));
+    let connection = Connection::connect(options).await.unwrap();
+    let broker = JetStreamBroker::open(connection, site.config.clone()).await.unwrap();
+    put(&broker, job()).await;
+    proxy.swallow_replies();
+    let new_lane = job_with(|route| route.priority = Priority::Low);
+    let (known, unknown) = tokio::join!(
+        broker.route_batch((0..1_000).map(|_| job()).collect()),
+        broker.route(new_lane)
+    );
+    assert_eq!(unknown.unwrap_err().kind(), ErrorKind::Unavailable);
+    let kinds: Vec<_> = known.into_iter().map(|result| result.unwrap_err().kind()).collect();
+    let in_doubt = kinds.iter().filter(|&&kind| kind == ErrorKind::OutcomeUnknown).count();
+    assert!(kinds.len() == 1_000 && (1..1_000).contains(&in_doubt));
+    site.comes_to_hold(1 + in_doubt as u64).await;
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_pull_whose_delivery_was_lost_is_sent_again() {
+    let site = Site::shared();
+    let proxy = Proxy::start(&site.url);
+    let producer = site.open().await;
+    let mut worker = Worker::of(&Site { url: proxy.url(), ..site.clone() }.open().await).await;
+    let first = put(&producer, job()).await;
+    assert_eq!(worker.work(1).await, [first]);
+    let standing = async || {
+        worker.gets_nothing().await;
+        let name = format!(".{}", site.consumers().await[0]);
+        site.api("CONSUMER.INFO", &name, Value::Null).await["num_waiting"] == 1
+    };
+    eventually("a pull to stand", standing).await;
+    proxy.swallow_replies();
+    put(&producer, job()).await;
+    eventually("the delivery to be lost", async || counts(&producer).await == [0, 1, 0]).await;
+    eventually("the proxy to have seen it", async || proxy.swallowed() > 0).await;
+    proxy.restore();
+    put(&producer, job()).await;
+    worker.work(1).await;
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_worker_that_was_cut_off_finds_the_lanes_opened_meanwhile() {
+    let site = Site::shared();
+    let proxy = Proxy::start(&site.url);
+    let mut worker = Worker::of(&Site { url: proxy.url(), ..site.clone() }.open().await).await;
+    worker.gets_nothing().await;
+    proxy.cut();
+    let id = put(&site.open().await, job_of("ada")).await;
+    proxy.restore();
+    assert_eq!(worker.work(1).await, [id]);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_waiting_worker_a_waiter_and_delayed_messages_outlive_a_server_restart() {
+    let mut server = Server::start();
+    let broker = Site::at(server.url()).open().await;
+    let (mut worker, demand, never) =
+        (Worker::of(&broker).await, Demand::new(1), CancellationToken::new());
+    let (mut lease, mut waiter) =
+        (worker.subscription.lease(&demand), broker.wait_for_work(&never));
+    assert!(
+        timeout(QUIET, &mut lease).await.is_err() && timeout(QUIET, &mut waiter).await.is_err()
+    );
+    let delayed = job_in(Duration::from_secs(2));
+    put(&broker, delayed.clone()).await;
+    put(&broker, job_in(HOUR)).await;
+
+    server.restart();
+    assert_eq!(soon(lease).await.unwrap()[0].invocation, delayed.invocation);
+    assert!(Some(Timestamp::now()) >= delayed.not_before);
+    assert_eq!(counts(&broker).await, [0, 1, 1]);
+    put(&broker, job_with(|route| route.queue = None)).await;
+    assert!(soon(waiter).await);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_stream_in_memory_is_made_anew_after_a_restart_with_new_message_numbers() {
+    let mut server = Server::start();
+    let site = Site::at(server.url()).with(|config| config.with_storage(Storage::Memory));
+    let broker = site.open().await;
+    let mut worker = Worker::of(&broker).await;
+    put(&broker, job()).await;
+    let before = worker.lease(1).await.remove(0);
+    server.restart();
+    let id = put_at_last(&broker, job()).await;
+    let after = worker.lease(1).await.remove(0);
+    assert_eq!(after.invocation, id);
+    assert_ne!(after.message, before.message);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_worker_is_told_when_its_stream_has_become_one_that_it_cannot_use() {
+    let site = Site::shared();
+    let mut worker = Worker::of(&site.open().await).await;
+    site.api("STREAM.DELETE", "", Value::Null).await;
+    site.keeping(UNLIMITED).open().await;
+    assert_refused(
+        soon(worker.subscription.lease(&Demand::new(1))).await,
+        &["Limits", "WorkQueue"],
+    );
+}
