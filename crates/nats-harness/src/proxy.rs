@@ -22,6 +22,8 @@ struct State {
     closed: bool,
     cut: bool,
     swallowing: bool,
+    /// How many messages still get through before the swallowing begins.
+    spared: usize,
     swallowed: usize,
     version: Option<String>,
     /// Both sockets of each open connection, by the order of arrival.
@@ -68,7 +70,13 @@ impl Proxy {
     /// Drops every message on its way to a client, until [`restore`](Self::restore). Requests still
     /// reach the server and take effect, and connections stay up.
     pub fn swallow_replies(&self) {
-        self.state.lock().swallowing = true;
+        self.swallow_replies_after(0);
+    }
+
+    /// Lets this many more messages reach clients, and then [swallows](Self::swallow_replies).
+    pub fn swallow_replies_after(&self, spared: usize) {
+        let mut state = self.state.lock();
+        (state.swallowing, state.spared) = (true, spared);
     }
 
     /// How many messages have been swallowed.
@@ -180,6 +188,7 @@ impl State {
             (Some("PUB" | "HPUB"), Some(subject), _) => {
                 *self.published.entry(subject.into()).or_default() += 1;
             }
+            (Some("MSG" | "HMSG"), ..) if self.swallowing && self.spared > 0 => self.spared -= 1,
             (Some("MSG" | "HMSG"), ..) if self.swallowing => {
                 self.swallowed += 1;
                 return None;
