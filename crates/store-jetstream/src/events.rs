@@ -83,7 +83,7 @@ impl JetStreamTaskStore {
     ) -> Result<(), BackendError> {
         if patience.losses() % 8 == 2 {
             let write = Write::new(self.subjects.hold(id), format::encode(&Hold { revision }, []));
-            self.stream.write(write.with_ttl(Some(HOLD_TTL))).await?;
+            self.stream.write(write.replacing().with_ttl(Some(HOLD_TTL))).await?;
         }
         Ok(())
     }

@@ -229,3 +229,80 @@ fn check_version(what: &str, header: &[u8]) -> Result<Preamble, BackendError> {
 fn parse<H: DeserializeOwned>(what: &str, header: &[u8]) -> Result<H, BackendError> {
     serde_json::from_slice(header).map_err(|error| corrupt(what).with_source(error))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use taskplane_core::{Json, NewTask, Timestamp};
+
+    use super::*;
+
+    fn record() -> TaskRecord {
+        NewTask::new("job".parse().unwrap(), Json::parse("1").unwrap()).submitted(Timestamp::MIN)
+    }
+
+    fn decode_as_everything(bytes: Vec<u8>) {
+        let bytes = Bytes::from(bytes);
+        if let Ok(Some((envelope, _))) = Envelope::decode(&bytes) {
+            assert_eq!(envelope.events.len(), envelope.inline.len());
+        }
+        drop((Slot::decode(&bytes), decode::<HeldKey>("key", &bytes), decode::<Hold>("", &bytes)));
+    }
+
+    prop_compose! {
+        fn envelope()(
+            events in prop::collection::vec((any::<u64>(), "[^\n]*"), 0..5),
+            (cap, last, spread) in any::<(u64, u64, bool)>(),
+            (ordinal, ttl, index) in any::<(Option<u64>, Option<u64>, Option<u64>)>(),
+            unknown in prop::collection::btree_map("z[a-z]*", any::<i64>().prop_map_into(), 0..3),
+        ) -> Envelope {
+            let (inline, events) = events.into_iter().map(|(at, it)| (at, Bytes::from(it))).unzip();
+            let (state, cap) = (TaskState::Working, NonZeroU64::new(cap));
+            Envelope { state, cap, last, inline, events, ordinal, spread, ttl, index, unknown }
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn an_envelope_round_trips(envelope in envelope()) {
+            let record = record();
+            let decoded = Envelope::decode(&envelope.encode(&record)).unwrap();
+            prop_assert_eq!(decoded, Some((envelope, record.encode().into())));
+        }
+
+        #[test]
+        fn a_slot_round_trips(
+            (position, revision, base, last, cap) in any::<(u64, u64, u64, u64, u64)>(),
+            (running, ordinal, event) in any::<(Option<u32>, Option<u64>, Vec<u8>)>(),
+        ) {
+            let log = Log { revision, base, last, cap: NonZeroU64::new(cap), running, ordinal };
+            let slot = Slot { position, log, event: event.into() };
+            prop_assert_eq!(Slot::decode(&slot.encode()).unwrap(), slot);
+        }
+
+        #[test]
+        fn arbitrary_bytes_never_panic(bytes in any::<Vec<u8>>()) {
+            decode_as_everything(bytes);
+        }
+
+        #[test]
+        fn a_damaged_record_never_panics(
+            envelope in envelope(),
+            (at, byte, cut) in any::<(prop::sample::Index, u8, bool)>(),
+        ) {
+            let mut bytes = envelope.encode(&record()).to_vec();
+            let at = at.index(bytes.len());
+            bytes[at] = byte;
+            bytes.truncate(if cut { at } else { usize::MAX });
+            decode_as_everything(bytes);
+        }
+    }
+
+    /// These last too short a time to be caught in the golden file of a stream.
+    #[test]
+    fn tombstones_and_holds_keep_their_bytes() {
+        assert_eq!(tombstone(), r#"{"v":1,"deleted":true}"#);
+        assert_eq!(Envelope::decode(&tombstone()).unwrap(), None);
+        assert_eq!(encode(&Hold { revision: 7 }, []), r#"{"v":1,"revision":7}"#);
+    }
+}

@@ -4,15 +4,15 @@
 //! its TTL has passed", and the record decides, so an entry too many does no harm and any number of
 //! processes may sweep at once.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use taskplane_core::{BackendError, Clock, ErrorKind, TaskId, TaskState, Timestamp};
+use parking_lot::Mutex;
+use taskplane_core::{BackendError, ErrorKind, TaskId, TaskState, Timestamp};
 
 use crate::JetStreamTaskStore;
 use crate::format::{self, Entry, Envelope};
-use crate::stream::{Message, Write};
+use crate::stream::{Message, State, Write, elapsed};
 
 /// One pass looks at up to `BATCHES * BATCH_SIZE` tasks of each queue.
 const BATCHES: usize = 128;
@@ -44,10 +44,17 @@ impl Queue {
     }
 }
 
-/// Where each queue was last seen to begin. A search from there spares the server a visit to every
-/// entry's subject.
+/// What the last pass learned of each queue.
 #[derive(Default)]
-pub(crate) struct Fronts([AtomicU64; 2]);
+pub(crate) struct Fronts(Mutex<[Front; 2]>);
+
+#[derive(Clone, Copy, Default)]
+struct Front {
+    /// No entry has a lower sequence. A search from here spares the server a visit to each subject.
+    sequence: u64,
+    /// No entry is older, by the server's clock. Until this is a TTL ago, nothing is due.
+    time: Timestamp,
+}
 
 /// What became of an entry.
 enum Visit {
@@ -62,32 +69,58 @@ impl JetStreamTaskStore {
     pub(crate) async fn enqueue(&self, queue: Queue, task: TaskId) -> Result<(), BackendError> {
         let write =
             Write::new(self.subjects.queued(queue, task), format::encode(&Entry { task }, []));
-        self.stream.write(write).await.map(drop)
+        self.stream.write(write.replacing()).await.map(drop)
     }
 
     pub(crate) async fn sweep(&self) -> Result<usize, BackendError> {
-        let ended = self.sweep_queue(Queue::Ended, self.config.task_ttl).await?;
-        Ok(ended + self.sweep_queue(Queue::Failed, self.config.failed_task_ttl).await?)
+        let state = self.stream.state().await?;
+        self.finish_rollups(&state).await?;
+        let mut evicted = 0;
+        for (queue, ttl) in
+            [(Queue::Ended, self.config.task_ttl), (Queue::Failed, self.config.failed_task_ttl)]
+        {
+            let ttl = ttl.unwrap_or(FALLBACK_TTL);
+            if let Some(first) = self.first_due(&state, queue, ttl).await? {
+                evicted += self.sweep_queue(&state, queue, ttl, first).await?;
+            }
+        }
+        Ok(evicted)
+    }
+
+    /// The sequence of a queue's first entry, if that is due.
+    async fn first_due(
+        &self,
+        state: &State,
+        queue: Queue,
+        ttl: Duration,
+    ) -> Result<Option<u64>, BackendError> {
+        let is_due = |front: Front| elapsed(front.time, state.now) >= ttl;
+        let known = self.fronts.0.lock()[queue as usize];
+        if known.sequence > 0 && !is_due(known) {
+            return Ok(None);
+        }
+        // A stream that has been restored or made anew may be shorter than the one that was known.
+        let from = if known.sequence > state.last { 0 } else { known.sequence };
+        let front = match self.stream.next(&self.subjects.queue(queue), from).await? {
+            Some(Message { sequence, time, .. }) => Front { sequence, time },
+            None => Front { sequence: 1, time: state.now },
+        };
+        self.fronts.0.lock()[queue as usize] = front;
+        Ok(is_due(front).then_some(front.sequence))
     }
 
     async fn sweep_queue(
         &self,
+        state: &State,
         queue: Queue,
-        ttl: Option<Duration>,
+        ttl: Duration,
+        first: u64,
     ) -> Result<usize, BackendError> {
-        let (filter, ttl) = (self.subjects.queue(queue), ttl.unwrap_or(FALLBACK_TTL));
-        let front = &self.fronts.0[queue as usize];
-        let first = self.stream.next(&filter, front.load(Relaxed)).await?;
-        front.store(first.as_ref().map_or(0, |entry| entry.sequence), Relaxed);
-        let Some(first) = first.filter(|entry| entry.age_at(Clock::system().now()) >= ttl) else {
-            return Ok(0);
-        };
-
-        let state = self.stream.state().await?;
-        let (mut done, mut evicted) = (first.sequence - 1, 0);
+        let filter = self.subjects.queue(queue);
+        let (mut done, mut evicted) = (first - 1, 0);
         for _ in 0..BATCHES {
             let batch =
-                self.stream.range(&state, &filter, done + 1..=state.last, BATCH_SIZE).await?;
+                self.stream.range(state, &filter, done + 1..=state.last, BATCH_SIZE).await?;
             let due = batch.messages.iter().take_while(|entry| entry.age_at(state.now) >= ttl);
             let visits: Vec<_> = due.map(|entry| self.visit(queue, entry, state.now)).collect();
             let visits: Vec<_> = stream::iter(visits).buffered(CONCURRENT_REMOVALS).collect().await;

@@ -11,7 +11,7 @@ use crate::format::{self, HeldKey};
 use crate::head::Record;
 use crate::patience::Patience;
 use crate::records::{Inserted, in_doubt};
-use crate::stream::{Message, Write};
+use crate::stream::{Message, Write, elapsed};
 
 impl JetStreamTaskStore {
     /// Writes the task, claims its key, and removes the task again if the claim is lost.
@@ -62,8 +62,7 @@ impl JetStreamTaskStore {
         let task = stored.record();
         let Some(claim) = task.key_claim() else { return Ok(true) };
         let ttl = self.config.key_ttl_of(task);
-        let age = Clock::system().now().duration_since(task.created_at());
-        if ttl.is_some_and(|ttl| Duration::try_from(age).is_ok_and(|age| age >= ttl)) {
+        if ttl.is_some_and(|ttl| elapsed(task.created_at(), Clock::system().now()) >= ttl) {
             return Ok(true);
         }
         match self.claim_key(&claim, ttl).await? {

@@ -12,6 +12,7 @@ mod listing;
 mod patience;
 mod range;
 mod records;
+mod rollups;
 mod setup;
 mod store;
 mod stream;

@@ -203,3 +203,24 @@ fn parse_token(text: &str) -> Result<u64, InvalidValue> {
         .filter(|&sequence| token(sequence) == text)
         .ok_or_else(|| InvalidValue::new("page token", "it did not come from this store's list"))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_page_token_round_trips(sequence in any::<u64>()) {
+            prop_assert_eq!(parse_token(&token(sequence)), Ok(sequence));
+        }
+
+        #[test]
+        fn any_other_text_is_no_page_token(text in "(js1-)?([+0-9a-fA-F]{15,17}|.*)") {
+            let digits = text.strip_prefix("js1-").unwrap_or_default();
+            let valid = digits.len() == 16 && digits.chars().all(|c| matches!(c, '0'..='9' | 'a'..='f'));
+            prop_assert_eq!(parse_token(&text).is_ok(), valid);
+        }
+    }
+}

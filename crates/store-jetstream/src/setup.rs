@@ -43,8 +43,9 @@ fn stream_config(config: &JetStreamStoreConfig, subjects: &Subjects) -> Config {
         description: Some("taskplane: tasks, events and idempotency keys".into()),
         num_replicas: config.replicas,
         storage: config.storage.into(),
-        // With nothing older on its subject, a record that expires uncovers no earlier state.
-        max_messages_per_subject: 1,
+        // Not a limit of one message per subject: the server does not note on disk what a limit
+        // removes, so after a crash an expired task would be back in its previous state.
+        allow_rollup: true,
         allow_message_ttl: true,
         allow_direct: true,
         // Should an operator set a limit, it refuses new work and does not drop unfinished tasks.

@@ -1,5 +1,6 @@
 //! The few requests that the store makes of its stream's leader.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_nats::HeaderMap;
@@ -35,8 +36,13 @@ pub(crate) struct Message {
 
 impl Message {
     pub(crate) fn age_at(&self, now: Timestamp) -> Duration {
-        Duration::try_from(now.duration_since(self.time)).unwrap_or_default()
+        elapsed(self.time, now)
     }
+}
+
+/// Zero if `now` is the earlier.
+pub(crate) fn elapsed(since: Timestamp, now: Timestamp) -> Duration {
+    Duration::try_from(now.duration_since(since)).unwrap_or_default()
 }
 
 /// A message to store.
@@ -49,6 +55,12 @@ pub(crate) struct Write {
 impl Write {
     pub(crate) fn new(subject: String, body: Bytes) -> Self {
         Self { subject, headers: HeaderMap::new(), body }
+    }
+
+    /// Has the message replace any other on its subject.
+    pub(crate) fn replacing(mut self) -> Self {
+        self.headers.insert("Nats-Rollup", "sub");
+        self
     }
 
     /// Has the server remove the message after `ttl`, rounded up to whole seconds.
@@ -72,6 +84,7 @@ pub(crate) struct State {
     pub(crate) first: u64,
     pub(crate) last: u64,
     pub(crate) messages: u64,
+    pub(crate) subjects: u64,
     /// The server's clock.
     pub(crate) now: Timestamp,
     /// Whether anyone but the leader may answer a direct get.
@@ -102,7 +115,8 @@ impl Stream {
         }
     }
 
-    /// Stores a message if the last one that `filter` matches is at `expected`; 0 expects none.
+    /// Stores a message if the last one that `filter` matches is at `expected`; 0 expects none. It
+    /// replaces any other on its subject.
     ///
     /// `None` means that nothing was stored: the last message is another, or a write with the same
     /// filter is in flight.
@@ -113,6 +127,9 @@ impl Stream {
         expected: u64,
     ) -> Result<Option<u64>, BackendError> {
         write.headers.insert("Nats-Expected-Last-Subject-Sequence", expected.to_string());
+        if expected != 0 {
+            write = write.replacing();
+        }
         if filter != write.subject {
             write.headers.insert("Nats-Expected-Last-Subject-Sequence-Subject", filter);
         }
@@ -134,12 +151,20 @@ impl Stream {
 
     /// Removes the messages that `filter` matches up to and including a sequence, and counts them.
     pub(crate) async fn purge(&self, filter: &str, through: u64) -> Result<u64, BackendError> {
+        // The server's bound is exclusive, and 0 is none.
+        self.request_purge(json!({ "filter": filter, "seq": through.wrapping_add(1) })).await
+    }
+
+    /// Removes all but the latest message on `subject`.
+    pub(crate) async fn keep_latest(&self, subject: &str) -> Result<(), BackendError> {
+        self.request_purge(json!({ "filter": subject, "keep": 1 })).await.map(drop)
+    }
+
+    async fn request_purge(&self, request: serde_json::Value) -> Result<u64, BackendError> {
         #[derive(Deserialize)]
         struct Reply {
             purged: u64,
         }
-        // The server's bound is exclusive, and 0 is none.
-        let request = json!({ "filter": filter, "seq": through.wrapping_add(1) });
         let subject = format!("STREAM.PURGE.{}", self.name);
         Ok(self.connection.api::<Reply>(&subject, &request).await?.purged)
     }
@@ -180,6 +205,8 @@ impl Stream {
             first_seq: u64,
             last_seq: u64,
             messages: u64,
+            #[serde(default)]
+            num_subjects: u64,
         }
         let Reply { config, state, cluster, ts } = self.info(&json!(null)).await?;
         let (replicated, leadership) = (config.num_replicas > 1, cluster.unwrap_or_default());
@@ -188,8 +215,9 @@ impl Stream {
             let message = format!("the stream {} has no leader", self.name);
             return Err(BackendError::new(ErrorKind::Unavailable, message));
         }
-        let Sequences { first_seq: first, last_seq: last, messages } = state;
-        Ok(State { first, last, messages, now: ts, replicated, leadership })
+        let Sequences { first_seq: first, last_seq: last, messages, num_subjects: subjects } =
+            state;
+        Ok(State { first, last, messages, subjects, now: ts, replicated, leadership })
     }
 
     /// How many subjects `filter` matches.
@@ -202,6 +230,25 @@ impl Stream {
         // An offset past the end gets the total without the subjects.
         let request = json!({ "subjects_filter": filter, "offset": i32::MAX });
         Ok(self.info::<Reply>(&request).await?.total)
+    }
+
+    /// A page of the subjects that `filter` matches, each with its number of messages.
+    pub(crate) async fn subjects(
+        &self,
+        filter: &str,
+        offset: usize,
+    ) -> Result<BTreeMap<String, u64>, BackendError> {
+        #[derive(Deserialize)]
+        struct Reply {
+            state: Subjects,
+        }
+        #[derive(Deserialize)]
+        struct Subjects {
+            #[serde(default)]
+            subjects: BTreeMap<String, u64>,
+        }
+        let request = json!({ "subjects_filter": filter, "offset": offset });
+        Ok(self.info::<Reply>(&request).await?.state.subjects)
     }
 
     async fn info<T: DeserializeOwned>(

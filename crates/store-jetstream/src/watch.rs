@@ -128,15 +128,48 @@ impl Monitor {
 
     async fn check(&mut self) -> Result<(), BackendError> {
         let (state, (known, since)) = (self.stream.state().await?, &self.known);
-        let watchers = u32::try_from(self.alarm.receiver_count()).unwrap_or(u32::MAX);
-        let backstop = since.elapsed() >= BACKSTOP.max(BACKSTOP_PER_WATCHER * watchers)
-            && (state.last, state.messages) != (known.last, known.messages);
-        if self.in_doubt || backstop || state.leadership != known.leadership {
+        if self.in_doubt
+            || may_have_missed(known, &state, since.elapsed(), self.alarm.receiver_count())
+        {
             // The subscriptions must be in place again before their watchers read.
             self.stream.probe(&self.probe).await?;
             self.alarm.send_replace(());
             (self.known, self.in_doubt) = ((state, Instant::now()), false);
         }
         Ok(())
+    }
+}
+
+/// Whether watchers that were woken at `then`, `elapsed` ago, must be woken again at `now`.
+fn may_have_missed(then: &State, now: &State, elapsed: Duration, watchers: usize) -> bool {
+    let backstop = BACKSTOP.max(BACKSTOP_PER_WATCHER * u32::try_from(watchers).unwrap_or(u32::MAX));
+    let changed = (now.last, now.messages) != (then.last, then.messages);
+    now.leadership != then.leadership || (changed && elapsed >= backstop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn holding(messages: u64) -> State {
+        let (now, leadership) = Default::default();
+        State {
+            first: 1,
+            last: 9,
+            messages,
+            subjects: messages,
+            now,
+            replicated: false,
+            leadership,
+        }
+    }
+
+    #[test]
+    fn an_expiry_wakes_watchers_in_the_end_and_an_unchanged_stream_never_does() {
+        let minute = Duration::from_secs(60);
+        assert!(may_have_missed(&holding(2), &holding(1), minute, 1));
+        assert!(!may_have_missed(&holding(2), &holding(1), minute, 100_000));
+        assert!(may_have_missed(&holding(2), &holding(1), 20 * minute, 100_000));
+        assert!(!may_have_missed(&holding(2), &holding(2), Duration::MAX, 1));
     }
 }

@@ -68,3 +68,48 @@ struct Crowd {
     /// How many of its sequences one request could read.
     fitted: u64,
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Walks `stored` with a server that gives `most` messages a request, until it has `wanted`.
+    /// Answers what it met, and in how many requests.
+    fn walk(stored: &BTreeSet<u64>, last: u64, most: usize, wanted: usize) -> (Vec<u64>, usize) {
+        let (mut windows, mut met, mut requests) = (Windows::new(1..=last, 50), Vec::new(), 0);
+        while let Some((window, size)) = windows.current().filter(|_| met.len() < wanted) {
+            requests += 1;
+            let held: Vec<_> = stored.range(window).take(size.min(most) + 1).copied().collect();
+            if held.len() > size.min(most) {
+                windows.too_wide(held[held.len() - 2]);
+            } else {
+                windows.covered(held.len());
+                met.extend(held.into_iter().rev());
+            }
+        }
+        (met, requests)
+    }
+
+    proptest! {
+        #[test]
+        fn a_walk_meets_every_message_once_and_newest_first(
+            runs in prop::collection::vec((1..1_000_000_u64, 1..300_u64), 0..6),
+            most in 1..2_000_usize,
+        ) {
+            let stored: BTreeSet<_> = runs.into_iter().flat_map(|(at, len)| at..at + len).collect();
+            let (met, _) = walk(&stored, 1_000_300, most, usize::MAX);
+            prop_assert_eq!(met, stored.into_iter().rev().collect::<Vec<_>>());
+        }
+    }
+
+    #[test]
+    fn the_end_of_a_crowd_far_back_is_found_in_logarithmic_time() {
+        let (met, requests) = walk(&(1..=100_000).collect(), 100_000_000, usize::MAX, 50);
+        assert_eq!(met[0], 100_000);
+        assert!(requests <= 32, "{requests} requests");
+    }
+}

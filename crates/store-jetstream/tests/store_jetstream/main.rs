@@ -1,3 +1,10 @@
 //! The JetStream store against real servers.
 
+mod cluster;
 mod conformance;
+mod costs;
+mod expiry;
+mod faults;
+mod format;
+mod opening;
+mod support;

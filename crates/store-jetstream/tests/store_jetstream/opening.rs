@@ -1,0 +1,79 @@
+//! Opening a store: its settings, its stream and its identity.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use taskplane_core::store::TaskFilter;
+use taskplane_core::{ErrorKind, TaskStore};
+use taskplane_nats_harness::{Proxy, Server, url};
+use taskplane_store_jetstream::{Connection, JetStreamStoreConfig, JetStreamTaskStore};
+
+use crate::support::*;
+
+async fn assert_refused(nats: &Connection, config: JetStreamStoreConfig, naming: &str) {
+    let error = JetStreamTaskStore::open(nats.clone(), config).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Configuration, "{error}");
+    assert!(error.to_string().contains(naming), "{error}");
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_bad_setting_is_named_before_any_request_is_made() {
+    let proxy = Proxy::start(&url());
+    let nats = Connection::connect(proxy.url()).await.unwrap();
+    proxy.reset_counts();
+    assert_refused(&nats, config().with_replicas(0), "replicas").await;
+    assert_refused(&nats, config().with_replicas(6), "replicas").await;
+    assert_refused(&nats, config().with_task_ttl(Duration::ZERO), "task_ttl").await;
+    assert_refused(&nats, config().with_failed_task_ttl(Duration::ZERO), "failed_task_ttl").await;
+    assert_refused(&nats, config().with_idempotency_key_ttl(Duration::ZERO), "key_ttl").await;
+    assert_eq!(proxy.count(""), 0);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_server_whose_messages_are_too_small_is_refused() {
+    let server = Server::builder().max_payload(65_536).start();
+    let error = JetStreamTaskStore::connect(server.url()).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Configuration);
+    assert!(error.to_string().contains("max_payload (65536)"), "{error}");
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_bounded_stream_is_accepted_and_one_that_could_lose_tasks_is_refused() {
+    let store = Store::new(config()).await;
+    store.set("max_bytes", 1 << 20).await;
+    Store::new(store.config.clone()).await;
+    assert_refused(&store.nats, store.config.clone().with_replicas(3), "num_replicas").await;
+    store.set("discard", "old").await;
+    store.set("max_age", 3_600_000_000_000_u64).await;
+    for setting in ["discard", "max_age"] {
+        assert_refused(&store.nats, store.config.clone(), setting).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn processes_that_open_at_once_agree_on_an_id_that_goes_with_the_stream() {
+    let config = config();
+    let stores = join_all((0..8).map(|_| Store::new(config.clone()))).await;
+    let first = &stores[0];
+    assert!(stores.iter().all(|store| store.info().id == first.info().id));
+
+    let delete = format!("STREAM.DELETE.{}", first.stream());
+    first.nats.api::<serde_json::Value>(&delete, &()).await.unwrap();
+    assert_eq!(first.ping().await.unwrap_err().kind(), ErrorKind::Unavailable);
+    assert_ne!(Store::new(config).await.info().id, first.info().id);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn two_namespaces_share_neither_tasks_nor_keys() {
+    let (one, other) = (Store::new(config()).await, Store::new(config()).await);
+    let (mine, theirs) = (id(&one.add(keyed("key")).await), id(&other.add(keyed("key")).await));
+    assert_eq!(one.state(theirs).await, None);
+    assert!(!one.delete(theirs).await.unwrap());
+    assert_eq!(one.listed(TaskFilter::default()).await, [mine]);
+    assert_eq!(other.listed(TaskFilter::default()).await, [theirs]);
+}
