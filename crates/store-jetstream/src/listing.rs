@@ -84,12 +84,14 @@ impl JetStreamTaskStore {
 
     pub(crate) async fn scan(&self, request: &Scan) -> Result<Scanned, BackendError> {
         let state = self.stream.state().await?;
-        let (end, limit) = (request.until.min(state.last), request.limit.max(1));
+        // Not just up to `state.last`: a record that is rewritten meanwhile moves past that.
+        let (end, limit) = (request.until, request.limit.max(1));
         let subjects = self.subjects.records(&request.filter);
         let (mut tasks, mut position) = (Vec::new(), request.after.min(state.last));
+        let mut done = position >= end.min(state.last);
         // The first request fills the step if all are unfinished, the second if few are.
         for size in [limit.min(STRIDE), STRIDE] {
-            if position >= end || tasks.len() > limit / 2 {
+            if done || tasks.len() > limit / 2 {
                 break;
             }
             let batch = self.stream.range(&state, &subjects, position + 1..=end, size).await?;
@@ -104,9 +106,9 @@ impl JetStreamTaskStore {
                 }
                 tasks.push(record.into());
             }
-            position = batch.position;
+            (position, done) = (batch.position, batch.complete);
         }
-        Ok(Scanned::new(tasks, position, position >= end))
+        Ok(Scanned::new(tasks, position, done))
     }
 
     async fn search<'a>(&'a self, filter: &'a TaskFilter) -> Result<Search<'a>, BackendError> {

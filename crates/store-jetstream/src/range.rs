@@ -21,24 +21,28 @@ pub(crate) struct Batch {
     pub(crate) messages: Vec<Message>,
     /// No message up to this sequence has been left out.
     pub(crate) position: u64,
-    /// Whether `position` is the end of the range.
+    /// Whether `position` is the end of the range, or of the stream.
     pub(crate) complete: bool,
     pub(crate) bytes: usize,
     end: u64,
+    /// The stream's last sequence before the read began.
+    known: u64,
 }
 
 impl Batch {
     /// Takes the next message of the stream, or `None` for its end.
     fn advance(&mut self, next: Option<Message>) {
         self.bytes += next.as_ref().map_or(0, |message| message.body.len());
-        self.position = next.as_ref().map_or(self.end, |message| message.sequence.min(self.end));
-        self.complete = self.position == self.end;
+        let reached = next.as_ref().map_or(self.known, |message| message.sequence);
+        self.position = reached.max(self.position).min(self.end);
+        self.complete = next.is_none() || self.position == self.end;
         self.messages.extend(next.filter(|message| message.sequence <= self.end));
     }
 }
 
 impl Stream {
-    /// Up to `size` of the messages that `filter` matches in `range`, which must lie within `state`.
+    /// Up to `size` of the messages that `filter` matches in `range`, which must begin within `state`.
+    /// One that ends beyond it takes in what is written meanwhile.
     pub(crate) async fn range(
         &self,
         state: &State,
@@ -48,17 +52,20 @@ impl Stream {
     ) -> Result<Batch, BackendError> {
         let (from, end) = range.into_inner();
         let (position, complete) = (from.saturating_sub(1).min(end), from > end);
-        let mut batch = Batch { messages: Vec::new(), position, complete, bytes: 0, end };
+        let known = state.last;
+        let mut batch = Batch { messages: Vec::new(), position, complete, bytes: 0, end, known };
         if complete {
             return Ok(batch);
         }
         let ran_out = self.in_turn(self.get_direct(filter, size, &mut batch)).await?;
-        if ran_out && !state.replicated {
+        // A replica that has come this far is as good as the leader.
+        if ran_out && (!state.replicated || batch.position >= known) {
             batch.advance(None);
         }
         // Only the leader can say that there is no more. Unless the replica lags, it is asked once.
         while ran_out
             && !batch.complete
+            && batch.position <= known
             && batch.messages.len() < size
             && batch.bytes < MAX_BATCH_BYTES
         {

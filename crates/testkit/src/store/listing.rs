@@ -211,3 +211,19 @@ pub async fn a_scan_beside_writers_passes_over_no_task(fixture: impl Fixture) {
     }
     assert_eq!(met, HashSet::from_iter(writers.await.unwrap()));
 }
+
+pub async fn a_scan_does_not_end_without_a_task_that_keeps_changing(fixture: impl Fixture) {
+    let store = fixture.store().await;
+    let mut task = store.add(task()).await;
+    let (restless, writer) = (id(&task), store.clone());
+    let writer = tokio::spawn(async move {
+        for _ in 0..200 {
+            task = writer.apply(&task, redispatch(&task)).await;
+            tokio::task::yield_now().await;
+        }
+    });
+    while !writer.is_finished() {
+        assert!(store.scanned(scan_after(0)).await.0.contains(&restless));
+    }
+    writer.await.unwrap();
+}

@@ -145,6 +145,7 @@ macro_rules! store_suite {
                 a_scan_stops_at_until_and_can_go_on_from_there
                 a_scanned_task_can_be_updated_without_another_read
                 a_scan_beside_writers_passes_over_no_task
+                a_scan_does_not_end_without_a_task_that_keeps_changing
             }
             controls {
                 a_control_record_changes_only_by_compare_and_set
