@@ -1,9 +1,104 @@
-//! The JetStream back ends.
+//! The NATS JetStream back ends.
+//!
+//! [`Runtime::connect`] opens a store and a broker with their defaults. To change one, such as how
+//! long tasks are kept, open it yourself and give it to the builder:
+//!
+//! ```no_run
+//! # #[tokio::main] async fn main() -> Result<(), taskplane::Error> {
+//! use std::{sync::Arc, time::Duration};
+//! use taskplane::jetstream::{ConnectOptions, Connection, JetStreamStoreConfig, JetStreamTaskStore};
+//!
+//! let options = ConnectOptions::new("tls://nats.internal").credentials_file("worker.creds");
+//! let nats = Connection::connect(options).await?;
+//! let config = JetStreamStoreConfig::default()
+//!     .with_replicas(3)
+//!     .with_task_ttl(Duration::from_secs(24 * 3600));
+//! let store = JetStreamTaskStore::open(nats.clone(), config).await?;
+//!
+//! let builder = taskplane::Runtime::builder().store(Arc::new(store)).replicas(3);
+//! let runtime = builder.connect_with(nats).await?;
+//! # Ok(()) }
+//! ```
 
+use std::sync::Arc;
+
+pub use taskplane_broker_jetstream::{
+    ConnectOptions, Connection, JetStreamBroker, JetStreamBrokerConfig, Namespace, Storage,
+    StreamRetentionConfig, async_nats,
+};
+pub use taskplane_snapshot_jetstream::{JetStreamSnapshotConfig, JetStreamSnapshotSource};
+pub use taskplane_store_jetstream::{JetStreamStoreConfig, JetStreamTaskStore};
+
+use crate::{Error, Runtime, RuntimeBuilder};
+
+/// Where on a NATS server a runtime keeps its streams.
 #[derive(Debug, Default)]
-pub(crate) struct Placement;
+pub(crate) struct Placement {
+    namespace: Option<String>,
+    replicas: Option<usize>,
+}
+
 impl Placement {
-    pub(crate) fn check_unused(&self) -> Result<(), crate::Error> {
-        Ok(())
+    pub(crate) fn check_unused(&self) -> Result<(), Error> {
+        if self.namespace.is_none() && self.replicas.is_none() {
+            return Ok(());
+        }
+        Err(Error::invalid("runtime", "`namespace` and `replicas` need `connect`, not `build`"))
+    }
+
+    fn configs(&self) -> Result<(JetStreamStoreConfig, JetStreamBrokerConfig), Error> {
+        let namespace: Option<Namespace> = self.namespace.as_deref().map(str::parse).transpose()?;
+        let (namespace, replicas) = (namespace.unwrap_or_default(), self.replicas.unwrap_or(1));
+        let store = JetStreamStoreConfig::default().with_namespace(namespace.clone());
+        let broker = JetStreamBrokerConfig::default().with_namespace(namespace);
+        let (store, broker) = (store.with_replicas(replicas), broker.with_replicas(replicas));
+        store.validate()?;
+        Ok((store, broker))
+    }
+}
+
+impl Runtime {
+    /// A durable runtime on the NATS server at `url`, shared with every process that connects to it.
+    ///
+    /// Fails within seconds, naming the cause, if there is no server, if it is older than 2.12 or
+    /// has JetStream off, or if it refuses the credentials. Once connected, it reconnects by itself.
+    pub async fn connect(url: impl Into<ConnectOptions>) -> Result<Self, Error> {
+        Self::builder().connect(url).await
+    }
+}
+
+impl RuntimeBuilder {
+    /// Keeps this runtime's tasks apart from others on the same server. `taskplane` by default.
+    pub fn namespace(mut self, namespace: impl AsRef<str>) -> Self {
+        self.placement.namespace = Some(namespace.as_ref().to_owned());
+        self
+    }
+
+    /// How many servers of a cluster hold each stream that this runtime creates. 1 by default.
+    pub fn replicas(mut self, replicas: usize) -> Self {
+        self.placement.replicas = Some(replicas);
+        self
+    }
+
+    /// Builds the runtime as [`Runtime::connect`] does. A store or broker that was not given is one
+    /// on JetStream.
+    pub async fn connect(self, url: impl Into<ConnectOptions>) -> Result<Runtime, Error> {
+        self.validate()?;
+        self.placement.configs()?;
+        self.connect_with(Connection::connect(url).await?).await
+    }
+
+    /// Like [`connect`](Self::connect), on a connection that is already there, such as one made
+    /// [from your own client](Connection::from_client).
+    pub async fn connect_with(mut self, connection: Connection) -> Result<Runtime, Error> {
+        self.validate()?;
+        let (store, broker) = std::mem::take(&mut self.placement).configs()?;
+        if self.broker.is_none() {
+            self.broker = Some(Arc::new(JetStreamBroker::open(connection.clone(), broker).await?));
+        }
+        if self.store.is_none() {
+            self.store = Some(Arc::new(JetStreamTaskStore::open(connection, store).await?));
+        }
+        self.build().await
     }
 }
