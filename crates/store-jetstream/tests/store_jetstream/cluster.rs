@@ -1,10 +1,15 @@
 //! Three replicas, where writes can be in flight and a replica can lag.
 
+use std::io::Write;
+use std::net::TcpStream;
+
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use taskplane_core::store::{Commit, StoredTask, TaskFilter, Watch};
 use taskplane_core::{Event, EventKind, Input, TaskState, TaskStore};
 use taskplane_nats_harness::Cluster;
+use taskplane_nats_support::Message;
+use taskplane_testkit::eventually;
 use taskplane_testkit::store::{controls, events, following, keys, listing, records};
 
 use crate::support::*;
@@ -84,38 +89,63 @@ async fn appends_that_race_updates_on_three_replicas_give_every_reader_one_log()
     }
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-#[ignore = "needs NATS: run cargo xtask test"]
-async fn lists_and_scans_through_a_lagging_replica_see_every_confirmed_write() {
-    let cluster = Cluster::start();
-    let stores = through_each_node(&cluster).await;
-    let (writer, reader) = (&stores[0], &stores[1]);
-    let lagging = (leader(&cluster, writer).await + 1) % Cluster::SIZE;
-    for _ in 0..5 {
-        let (finished, deleted) = (writer.running().await, writer.running().await);
-        cluster.pause(lagging);
-        // Large records take the replica a while to catch up with.
-        let mut ballast = Vec::new();
-        for _ in 0..8 {
-            let mut large = task();
-            (large.name, large.payload) = ("large".parse().unwrap(), text(100_000));
-            ballast.push(id(&writer.add(large).await));
+/// From now on, batches come from a stand-in for a replica that is stuck with today's records. A real
+/// one catches up too fast for a test to depend on.
+async fn get_stuck(store: &Store, url: &str) {
+    let (records, client) = (store.messages().await, store.nats.client().clone());
+    store.set("allow_direct", false).await;
+    let subject = format!("$JS.API.DIRECT.GET.{}", store.stream());
+    eventually("the real replicas to stop answering", async || {
+        client.request(subject.clone(), "{}".into()).await.is_err()
+    })
+    .await;
+    let mut requests = client.subscribe(subject).await.unwrap();
+    // The client cannot set a status line, so the answers go through a socket of their own.
+    let mut socket = TcpStream::connect(url.trim_start_matches("nats://")).unwrap();
+    write!(socket, "CONNECT {{\"headers\":true,\"verbose\":false}}\r\n").unwrap();
+    tokio::spawn(async move {
+        while let Some(request) = requests.next().await {
+            let query: serde_json::Value = serde_json::from_slice(&request.payload).unwrap();
+            let held =
+                records.iter().filter(|record| Some(record.sequence) >= query["seq"].as_u64());
+            socket.write_all(batch(&request.reply.unwrap(), held).as_bytes()).unwrap();
         }
-        writer.apply(&finished, complete()).await;
-        writer.delete(id(&deleted)).await.unwrap();
-        let added = writer.add(task()).await;
-        cluster.resume(lagging);
+    });
+}
 
-        let small = TaskFilter::default().with_name(task().name);
-        let working = in_state(TaskState::Working);
-        let (listed, scanned, counted) =
-            tokio::join!(reader.listed(small), reader.unfinished(), reader.count(&working));
-        assert_eq!(listed, [id(&added), id(&finished)]);
-        assert_eq!((scanned.last(), counted.unwrap()), (Some(&id(&added)), 0));
-        for id in ballast.into_iter().chain(listed) {
-            writer.delete(id).await.unwrap();
-        }
+/// A replica's answer to a direct get, in the NATS protocol.
+fn batch<'a>(inbox: &str, messages: impl Iterator<Item = &'a Message>) -> String {
+    let publish = |status_and_headers: &str, previous: u64, body: &str| {
+        let head =
+            format!("NATS/1.0{status_and_headers}\r\nNats-Last-Sequence: {previous}\r\n\r\n");
+        format!("HPUB {inbox} {} {}\r\n{head}{body}\r\n", head.len(), head.len() + body.len())
+    };
+    let (mut answer, mut previous) = (String::new(), 0);
+    for Message { subject, sequence, time, payload, .. } in messages {
+        let headers = format!(
+            "\r\nNats-Subject: {subject}\r\nNats-Sequence: {sequence}\r\nNats-Time-Stamp: {time}"
+        );
+        answer += &publish(&headers, previous, str::from_utf8(payload).unwrap());
+        previous = *sequence;
     }
+    answer + &publish(" 204 EOB\r\nNats-Num-Pending: 0", previous, "")
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn lists_counts_and_scans_see_every_confirmed_write_though_a_replica_lags() {
+    let cluster = Cluster::start();
+    let store = Store::at(cluster.node_url(0), config().with_replicas(3)).await;
+    let unchanged = store.add(task()).await;
+    let (finished, deleted) = (store.running().await, store.running().await);
+    get_stuck(&store, &cluster.node_url(0)).await;
+    store.apply(&finished, complete()).await;
+    store.delete(id(&deleted)).await.unwrap();
+    let added = store.add(task()).await;
+
+    assert_eq!(store.listed(TaskFilter::default()).await, [&added, &finished, &unchanged].map(id));
+    assert_eq!(store.count(&in_state(TaskState::Working)).await.unwrap(), 0);
+    assert_eq!(store.unfinished().await.last(), Some(&id(&added)));
 }
 
 #[tokio::test]
