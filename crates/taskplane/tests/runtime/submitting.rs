@@ -1,9 +1,18 @@
 //! Submits, their options, and the handles that they give.
 
-use taskplane::TaskState;
-use taskplane_testkit::Method;
+use std::time::Duration;
 
-use crate::rig::{Fixture, Job, by_hand, double, soon};
+use futures_util::future::join_all;
+use taskplane::{
+    Error, ErrorKind, ListTasks, Priority, Task, TaskError, TaskFilter, TaskId, TaskState,
+};
+use taskplane_testkit::{Fault, Method, eventually};
+use tokio::time::sleep;
+
+use crate::rig::{
+    Fixture, HOUR, Job, LEASE, LONG_LEASE, QUICK_RETRY, accepted, all_tasks, by_hand, double,
+    inject, json, serve, soon,
+};
 
 async fn a_task_from_one_process_runs_in_another_and_gives_its_result(fx: Fixture) {
     let (producer, consumer) = (fx.faulty().await, fx.runtime().await);
@@ -31,7 +40,208 @@ async fn any_process_follows_a_task_by_its_id_after_the_handle_is_dropped(fx: Fi
     assert_eq!(handle.status().await.unwrap().state(), TaskState::Completed);
 }
 
+async fn the_options_of_a_submit_reach_its_record(fx: Fixture) {
+    let submit = fx.runtime().await.submit(Job(1)).idempotency_key("k").message_id("m");
+    let submit = submit.principal("acme").priority(Priority::Low).delay(HOUR);
+    let handle = submit.retry_policy(QUICK_RETRY).timeout(HOUR).await.unwrap();
+
+    let task = handle.status().await.unwrap();
+    let claim = task.key_claim().unwrap();
+    assert_eq!([claim.key.as_str(), claim.message.as_str()], ["k", "m"]);
+    assert_eq!((task.principal().as_str(), task.priority()), ("acme", Priority::Low));
+    assert_eq!((task.retry_policy(), task.timeout()), (Some(QUICK_RETRY), Some(HOUR)));
+    let delay = task.due_at().duration_since(task.created_at()).unsigned_abs();
+    assert!(delay.abs_diff(HOUR) <= fx.slack(), "{delay:?}");
+}
+
+async fn typed_and_untyped_submits_and_handlers_mix(fx: Fixture) {
+    let runtime = fx.runtime().await;
+    let typed = serve(&runtime, double).await;
+    let handle = runtime.submit_json(Job::NAME, json(4)).await.unwrap();
+    assert_eq!(soon(handle.result()).await.unwrap(), json(8));
+    typed.shutdown(HOUR).await.unwrap();
+
+    let untyped = runtime.worker().register_json(Job::NAME, |_, _| async { Ok(json("text")) });
+    let _untyped = untyped.start().await.unwrap();
+    let handle = runtime.submit(Job(1)).await.unwrap();
+    assert!(matches!(soon(handle.result()).await, Err(Error::Invalid(e)) if e.what() == "result"));
+    assert_eq!(runtime.handle_json(handle.id()).result().await.unwrap(), json("text"));
+}
+
+async fn a_repeated_submit_replays_its_task_before_during_and_after_the_run(fx: Fixture) {
+    let runtime = fx.runtime().await;
+    let first = runtime.submit(Job(1)).idempotency_key("k").await.unwrap();
+    let other = fx.runtime().await;
+    let repeat = async || {
+        let again = other.submit(Job(1)).idempotency_key("k").await.unwrap();
+        assert_eq!((again.id(), again.is_replay()), (first.id(), true));
+        again
+    };
+    repeat().await;
+    let (handler, mut attempts) = by_hand();
+    let _worker = serve(&runtime, handler).await;
+    let attempt = attempts.next().await;
+    repeat().await;
+    attempt.finish(Ok(5));
+    soon(first.result()).await.unwrap();
+
+    assert_eq!(repeat().await.result().await.unwrap(), 5);
+    attempts.none_within(LEASE).await;
+    assert_eq!(all_tasks(&runtime).await.len(), 1);
+}
+
+async fn a_key_with_another_message_is_a_conflict_and_never_a_replay(fx: Fixture) {
+    let runtime = fx.runtime().await;
+    let submit = |name, payload: &str, key| {
+        runtime.submit_json(name, payload.parse().unwrap()).idempotency_key(key)
+    };
+    submit("a", r#"{"x":1,"y":2}"#, "k").await.unwrap();
+    assert!(submit("a", r#"{ "y": 2, "x": 1 }"#, "k").await.unwrap().is_replay());
+    for (name, payload) in [("a", r#"{"x":1,"y":3}"#), ("b", r#"{"x":1,"y":2}"#)] {
+        let refused = submit(name, payload, "k").await;
+        assert!(matches!(refused, Err(Error::Conflict { key, .. }) if key.as_str() == "k"));
+    }
+
+    submit("a", "1", "own").message_id("first").await.unwrap();
+    assert!(submit("a", "2", "own").message_id("first").await.unwrap().is_replay());
+    let refused = submit("a", "1", "own").message_id("second").await;
+    assert!(matches!(refused, Err(Error::Conflict { held_by, .. }) if held_by.as_str() == "first"));
+    assert_eq!(all_tasks(&runtime).await.len(), 2);
+}
+
+async fn a_key_outlives_its_task(mut fx: Fixture) {
+    fx.limits.task_ttl = Duration::from_secs(1);
+    let runtime = fx.runtime().await;
+    let _worker = serve(&runtime, double).await;
+    let handle = runtime.submit(Job(1)).idempotency_key("k").await.unwrap();
+    eventually("the task to expire", async || matches!(handle.status().await, Err(Error::Gone(_))))
+        .await;
+
+    let again = runtime.submit(Job(1)).idempotency_key("k").await;
+    assert!(matches!(again, Err(Error::Gone(id)) if id == handle.id()));
+    assert_eq!(all_tasks(&runtime).await, []);
+}
+
+async fn a_principal_can_neither_see_nor_touch_the_tasks_keys_or_events_of_another(fx: Fixture) {
+    let runtime = fx.runtime().await;
+    let [acme, globex] =
+        ["acme", "globex"].map(|name| runtime.for_principal(name.parse().unwrap()));
+    let theirs = acme.submit(Job(1)).idempotency_key("k").await.unwrap();
+    let own = globex.submit(Job(2)).idempotency_key("k").await.unwrap();
+    assert!(!own.is_replay());
+
+    let stolen = globex.handle::<Job>(theirs.id());
+    for answer in [
+        stolen.status().await.map(drop),
+        stolen.cancel().await.map(drop),
+        soon(stolen.result()).await.map(drop),
+        soon(stolen.events().next()).await.unwrap().map(drop),
+        globex.retry(theirs.id()).await.map(drop),
+    ] {
+        assert!(matches!(answer, Err(Error::NotFound(_))), "{answer:?}");
+    }
+    assert!(matches!(globex.submit(Job(3)).principal("acme").await, Err(Error::Denied(_))));
+    let smuggled = globex.submit_many([acme.submit(Job(3))]).await;
+    assert!(matches!(smuggled[..], [Err(Error::Denied(_))]));
+
+    let listed = globex.list(ListTasks::default()).await.unwrap().tasks;
+    assert_eq!(listed, [own.status().await.unwrap()]);
+    let filter = TaskFilter::default().with_principal("acme".parse().unwrap());
+    assert_eq!(globex.list(ListTasks::new(filter)).await.unwrap().tasks, []);
+    assert_eq!(theirs.status().await.unwrap().state(), TaskState::Submitted);
+}
+
+async fn a_batch_reports_on_each_item_in_order(fx: Fixture) {
+    let runtime = fx.runtime().await;
+    let _worker = serve(&runtime, double).await;
+    runtime.submit(Job(1)).idempotency_key("held").await.unwrap();
+
+    let items = [(2, "new"), (1, "held"), (3, "held"), (4, ""), (5, "last")];
+    let items = items.map(|(number, key)| runtime.submit(Job(number)).idempotency_key(key));
+    let batch = runtime.submit_many(items).await;
+    let [Ok(new), Ok(held), Err(Error::Conflict { .. }), Err(Error::Invalid(_)), Ok(last)] =
+        &batch[..]
+    else {
+        panic!("{batch:?}");
+    };
+    for (handle, replay, result) in [(new, false, 4), (held, true, 2), (last, false, 10)] {
+        assert_eq!((handle.is_replay(), soon(handle.result()).await.unwrap()), (replay, result));
+    }
+}
+
+async fn a_batch_has_many_submits_in_flight_but_not_all(fx: Fixture) {
+    let process = fx.faulty().await;
+    inject(&process.faults, Method::Create, Fault::Hang);
+    let batch = tokio::time::timeout(LEASE, process.submit_many((0..5_000).map(Job)));
+    assert!(batch.await.is_err());
+    assert!((16..=1_000).contains(&process.faults.count(Method::Create)));
+}
+
+async fn a_result_is_pushed_and_not_polled(fx: Fixture) {
+    let waiter = fx.faulty().await;
+    let handle = waiter.submit(Job(1)).await.unwrap();
+    let later = async {
+        sleep(fx.scale(50, 2) * LEASE).await;
+        serve(&fx.runtime().await, double).await
+    };
+    let (result, _worker) = soon(async { tokio::join!(handle.result(), later) }).await;
+    assert_eq!(result.unwrap(), 2);
+    assert_eq!(waiter.faults.count(Method::Watch), 1);
+    assert!(waiter.faults.count(Method::Get) <= 6, "{:?}", waiter.faults.calls());
+}
+
+async fn every_one_of_many_waiting_handles_gets_its_result(fx: Fixture) {
+    let runtime = fx.without_repair().await;
+    let count = fx.scale(10_000, 1_000);
+    let handles = accepted(runtime.submit_many((0..count).map(Job)).await);
+    let waiters: Vec<_> =
+        handles.into_iter().map(|h| tokio::spawn(async move { h.result().await })).collect();
+    let watches = || runtime.faults.count(Method::Watch);
+    eventually("every handle to wait", async || watches() == waiters.len()).await;
+
+    let _worker = runtime.worker().register(double).lease(LONG_LEASE).start().await.unwrap();
+    let results = soon(join_all(waiters)).await.into_iter().map(|result| result.unwrap().unwrap());
+    assert!(results.eq((0..count).map(|number| number * 2)));
+}
+
+async fn a_result_tells_news_about_the_task_from_a_fault_of_the_infrastructure(fx: Fixture) {
+    let process = fx.faulty().await;
+    let waiting = async || process.submit(Job(0)).delay(HOUR).await.unwrap();
+
+    let _worker = serve(&process, |_, _| async { Err(TaskError::permanent("no stock")) }).await;
+    let failed = soon(process.submit(Job(1)).await.unwrap().result()).await;
+    assert!(matches!(failed, Err(Error::Failed { reason, .. }) if reason == "no stock"));
+
+    let handle = waiting().await;
+    let (canceled, _) = tokio::join!(soon(handle.result()), handle.cancel());
+    assert!(matches!(canceled, Err(Error::Canceled(id)) if id == handle.id()));
+
+    let (handle, store) = (waiting().await, fx.store().await);
+    let (gone, _) = tokio::join!(soon(handle.result()), store.delete(handle.id()));
+    assert!(matches!(gone, Err(Error::Gone(id)) if id == handle.id()));
+
+    let unknown = process.handle::<Job>(TaskId::new()).result().await;
+    assert!(matches!(unknown, Err(Error::NotFound(_))));
+
+    let handle = waiting().await;
+    inject(&process.faults, Method::Get, Fault::Fail(ErrorKind::Corrupt));
+    assert!(
+        matches!(handle.result().await, Err(Error::Backend(e)) if e.kind() == ErrorKind::Corrupt)
+    );
+}
+
 cases! {
-    a_task_from_one_process_runs_in_another_and_gives_its_result;
-    real_time: any_process_follows_a_task_by_its_id_after_the_handle_is_dropped,
+    a_task_from_one_process_runs_in_another_and_gives_its_result,
+    any_process_follows_a_task_by_its_id_after_the_handle_is_dropped,
+    the_options_of_a_submit_reach_its_record,
+    typed_and_untyped_submits_and_handlers_mix,
+    a_repeated_submit_replays_its_task_before_during_and_after_the_run,
+    a_key_with_another_message_is_a_conflict_and_never_a_replay,
+    a_key_outlives_its_task,
+    a_principal_can_neither_see_nor_touch_the_tasks_keys_or_events_of_another,
+    a_batch_reports_on_each_item_in_order,
+    a_batch_has_many_submits_in_flight_but_not_all,
+    a_result_is_pushed_and_not_polled,
+    every_one_of_many_waiting_handles_gets_its_result,
+    a_result_tells_news_about_the_task_from_a_fault_of_the_infrastructure,
 }

@@ -11,12 +11,19 @@ use taskplane_testkit::{Faults, FaultyBroker, FaultyStore, StoreSettings};
 /// The lease of a worker that chooses none.
 pub(crate) const LEASE: Duration = Duration::from_secs(1);
 
+/// For cases that load the machine, and are not about leases.
+pub(crate) const LONG_LEASE: Duration = Duration::from_secs(60);
+
+pub(crate) const HOUR: Duration = Duration::from_secs(3600);
+
 /// The maintenance interval. A task counts as lost after three.
 pub(crate) const INTERVAL: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Memory,
+    #[cfg(feature = "jetstream")]
+    JetStream,
 }
 
 /// A store and a broker that no other case sees.
@@ -27,6 +34,8 @@ pub(crate) struct Fixture {
     pub(crate) limits: StoreSettings,
     memory_store: OnceLock<Arc<InMemoryTaskStore>>,
     memory_broker: MemBroker,
+    #[cfg(feature = "jetstream")]
+    pub(crate) nats: super::jetstream::Nats,
 }
 
 /// A runtime whose every call to store and broker passes through its own [`Faults`].
@@ -51,7 +60,61 @@ impl Fixture {
             limits: StoreSettings::default(),
             memory_store: OnceLock::new(),
             memory_broker: MemBroker::new().with_lease(LEASE),
+            #[cfg(feature = "jetstream")]
+            nats: Default::default(),
         }
+    }
+
+    /// The same kinds of back end, with no data.
+    pub(crate) fn fresh(&self) -> Self {
+        Self::new(self.store, self.broker)
+    }
+
+    /// One of two counts or times, for a case that has to be smaller on a server.
+    pub(crate) fn scale<T>(&self, in_memory: T, on_a_server: T) -> T {
+        if (self.store, self.broker) == (Kind::Memory, Kind::Memory) {
+            in_memory
+        } else {
+            on_a_server
+        }
+    }
+
+    /// What to add to a bound on time. Paused time is exact, and real time proves little.
+    pub(crate) fn slack(&self) -> Duration {
+        self.scale(Duration::from_millis(5), Duration::from_secs(30))
+    }
+
+    /// Moves a case that would burden the shared server to one of its own.
+    pub(crate) fn use_own_server(&mut self) {
+        #[cfg(feature = "jetstream")]
+        if self.broker == Kind::JetStream {
+            self.nats.server = Some(taskplane_nats_harness::Server::start());
+        }
+    }
+
+    /// Kills the case's own server, if it has one, and starts it again.
+    pub(crate) fn restart_server(&mut self) {
+        #[cfg(feature = "jetstream")]
+        if let Some(server) = &mut self.nats.server {
+            server.restart();
+        }
+    }
+
+    /// Makes [`requests`](Self::requests) count what later processes send to the server.
+    pub(crate) fn use_proxy(&mut self) {
+        #[cfg(feature = "jetstream")]
+        if self.broker == Kind::JetStream {
+            self.nats.proxy = Some(taskplane_nats_harness::Proxy::start(&self.nats.url()));
+        }
+    }
+
+    /// How many requests have passed the proxy. Without one, how many calls `process` has made.
+    pub(crate) fn requests(&self, process: &Process) -> usize {
+        #[cfg(feature = "jetstream")]
+        if let Some(proxy) = &self.nats.proxy {
+            return proxy.count("");
+        }
+        process.faults.calls().last().map_or(0, |call| call.index + 1)
     }
 
     /// Starts a process.
@@ -68,6 +131,11 @@ impl Fixture {
     /// Starts a process whose calls can be counted, failed or frozen.
     pub(crate) async fn faulty(&self) -> Process {
         self.faulty_with(|builder| builder).await
+    }
+
+    /// [`faulty`](Self::faulty), with no background work, so that repair hides no mistake.
+    pub(crate) async fn without_repair(&self) -> Process {
+        self.faulty_with(|builder| builder.maintenance_interval(HOUR)).await
     }
 
     /// [`faulty`](Self::faulty), with settings of its own.
@@ -87,6 +155,8 @@ impl Fixture {
     pub(crate) async fn store(&self) -> Arc<dyn TaskStore> {
         match self.store {
             Kind::Memory => self.memory_store.get_or_init(|| memory_store(&self.limits)).clone(),
+            #[cfg(feature = "jetstream")]
+            Kind::JetStream => self.nats.store(&self.limits).await,
         }
     }
 
@@ -94,6 +164,8 @@ impl Fixture {
     pub(crate) async fn broker(&self) -> Arc<dyn Broker> {
         match self.broker {
             Kind::Memory => Arc::new(self.memory_broker.clone()),
+            #[cfg(feature = "jetstream")]
+            Kind::JetStream => self.nats.broker().await,
         }
     }
 }

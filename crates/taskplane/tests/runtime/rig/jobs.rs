@@ -1,8 +1,10 @@
 //! A task type, and handlers for it.
 
+use std::time::Duration;
+
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
-use taskplane::{Context, Task, TaskError};
+use taskplane::{Context, Json, RetryPolicy, Task, TaskError};
 use tokio::sync::{mpsc, oneshot};
 
 use super::soon;
@@ -13,6 +15,14 @@ pub(crate) struct Job(pub(crate) u32);
 impl Task for Job {
     const NAME: &'static str = "test.job";
     type Output = u32;
+}
+
+/// Three attempts, with next to no wait between them.
+pub(crate) const QUICK_RETRY: RetryPolicy =
+    RetryPolicy::attempts(3).with_backoff(Duration::from_millis(10), Duration::from_millis(10));
+
+pub(crate) fn json(value: impl Serialize) -> Json {
+    Json::encode(&value).unwrap()
 }
 
 pub(crate) type Outcome = Result<u32, TaskError>;
@@ -47,6 +57,23 @@ impl Attempts {
     pub(crate) fn next(&mut self) -> impl Future<Output = Attempt> {
         soon(async { self.0.recv().await.expect("a worker should still have the handler") })
     }
+
+    /// The next `count` attempts.
+    pub(crate) async fn take(&mut self, count: usize) -> Vec<Attempt> {
+        let mut attempts = Vec::new();
+        while attempts.len() < count {
+            attempts.push(self.next().await);
+        }
+        attempts
+    }
+
+    /// Panics if an attempt has started that the case has not taken, or if one starts within `time`.
+    pub(crate) async fn none_within(&mut self, time: Duration) {
+        tokio::time::sleep(time).await;
+        if let Ok(Attempt { job, cx, .. }) = self.0.try_recv() {
+            panic!("{job:?} should not have started: {cx:?} {:?}", cx.task());
+        }
+    }
 }
 
 /// A running handler. Dropping this leaves it running.
@@ -61,5 +88,17 @@ impl Attempt {
     #[track_caller]
     pub(crate) fn finish(self, outcome: Outcome) {
         assert!(self.outcome.send(outcome).is_ok(), "the handler has been dropped");
+    }
+
+    /// Waits for the handler's token to fire.
+    #[track_caller]
+    pub(crate) fn told_to_stop(&self) -> impl Future<Output = ()> {
+        soon(self.cx.cancellation().cancelled())
+    }
+
+    /// Waits for the worker to drop the handler.
+    #[track_caller]
+    pub(crate) fn dropped(&mut self) -> impl Future<Output = ()> {
+        soon(self.outcome.closed())
     }
 }

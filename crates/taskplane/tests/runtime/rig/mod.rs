@@ -4,27 +4,39 @@
 //! test of each case for each back end. A case that is left out of that list is dead code, which
 //! the lints refuse.
 
+mod checks;
 mod fixture;
+#[cfg(feature = "jetstream")]
+mod jetstream;
 mod jobs;
 
 use std::panic::Location;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-pub(crate) use fixture::{Fixture, Kind};
-pub(crate) use jobs::{Job, by_hand, double};
+pub(crate) use checks::{accepted, all_tasks, drained, history, inject, inject_once, serve, until};
+pub(crate) use fixture::{Fixture, HOUR, INTERVAL, Kind, LEASE, LONG_LEASE, Process};
+pub(crate) use jobs::{Attempt, Job, Outcome, QUICK_RETRY, by_hand, double, json};
 use tokio::runtime::Builder;
 
 /// Expands to the tests `memory::<case>` and `jetstream::<case>`.
 ///
 /// In memory, a case runs on one thread under paused time, unless it is listed after `real_time:`.
-/// Those, and all cases on JetStream, run on two threads in real time.
+/// Those, and all cases on JetStream, run on two threads in real time. A list that starts with
+/// `jetstream_only:` is for what cannot be staged in memory.
 macro_rules! cases {
+    (jetstream_only: $($case:ident),* $(,)?) => {
+        #[cfg(feature = "jetstream")]
+        mod jetstream {
+            $(cases!(@test [#[ignore = "needs NATS: run cargo xtask test"]] JetStream Real $case);)*
+        }
+    };
     ($($paused:ident),* $(,)? $(; real_time: $($real:ident),* $(,)?)?) => {
         mod memory {
             $(cases!(@test [] Memory Paused $paused);)*
             $($(cases!(@test [] Memory Real $real);)*)?
         }
+        cases!(jetstream_only: $($paused,)* $($($real,)*)?);
     };
     (@test [$(#[$attr:meta])*] $kind:ident $time:ident $case:ident) => {
         #[test]

@@ -1,0 +1,80 @@
+//! What only the in-memory runtime promises.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use taskplane::memory::{InMemoryTaskStore, TaskStoreConfig};
+use taskplane::{Error, ErrorKind, Runtime, TaskState};
+use tokio::time::{Instant, sleep};
+
+use crate::rig::{HOUR, Job, accepted, by_hand, double, serve, soon};
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn two_hundred_thousand_tasks_submitted_before_any_worker_all_complete() {
+    let runtime = Runtime::in_memory();
+    let handles = accepted(runtime.submit_many((0..200_000).map(Job)).await);
+    let _worker = serve(&runtime, double).await;
+    for (number, handle) in (0..).zip(handles) {
+        assert_eq!(soon(handle.result()).await.unwrap(), number * 2);
+    }
+}
+
+#[test]
+fn a_runtime_made_outside_of_tokio_sweeps_while_idle() {
+    let runtime = Runtime::in_memory();
+    crate::rig::run(crate::rig::Time::Paused, async {
+        let handle = runtime.submit(Job(1)).await.unwrap();
+        let record = Arc::downgrade(&handle.cancel().await.unwrap());
+        sleep(HOUR - Duration::from_secs(1)).await;
+        assert!(record.upgrade().is_some());
+        sleep(Duration::from_secs(12)).await;
+        assert!(record.upgrade().is_none(), "its memory is freed without any call");
+        assert!(matches!(handle.status().await, Err(Error::Gone(_))));
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_runtime_refuses_a_submit_rather_than_evict_unfinished_work() {
+    let config = TaskStoreConfig::default().with_max_capacity(Some(3));
+    let store = Arc::new(InMemoryTaskStore::with_config(config));
+    let runtime = Runtime::builder().store(store).build().await.unwrap();
+    let (handler, mut attempts) = by_hand();
+    let _worker = runtime.worker().register(handler).concurrency(1).start().await.unwrap();
+    let handles = accepted(runtime.submit_many((0..3).map(Job)).await);
+    attempts.next().await;
+
+    let refused = runtime.submit(Job(3)).idempotency_key("k").await.unwrap_err();
+    assert!(matches!(&refused, Error::Backend(error) if error.kind() == ErrorKind::Full));
+    assert!(refused.is_retryable());
+    handles[2].cancel().await.unwrap();
+    assert!(!runtime.submit(Job(3)).idempotency_key("k").await.unwrap().is_replay());
+    assert_eq!(handles[0].status().await.unwrap().state(), TaskState::Working);
+    assert_eq!(handles[1].status().await.unwrap().state(), TaskState::Submitted);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_six_hour_task_starts_once_with_default_settings() {
+    let runtime = Runtime::in_memory();
+    let (handler, mut attempts) = by_hand();
+    let _workers = [serve(&runtime, handler.clone()).await, serve(&runtime, handler).await];
+    let handle = runtime.submit(Job(1)).await.unwrap();
+    let attempt = attempts.next().await;
+    attempts.none_within(6 * HOUR).await;
+    attempt.finish(Ok(7));
+    assert_eq!(soon(handle.result()).await.unwrap(), 7);
+}
+
+#[tokio::test(start_paused = true)]
+async fn delays_and_cron_follow_the_paused_clock() {
+    let runtime = Runtime::in_memory();
+    let worker = serve(&runtime, double).await;
+    let began = Instant::now();
+    runtime.submit(Job(1)).delay(3 * HOUR).await.unwrap();
+    worker.run_until_idle().await.unwrap();
+    assert_eq!(began.elapsed().as_secs(), (3 * HOUR).as_secs());
+
+    let _scheduler = runtime.schedule("often", "*/10 * * * *", Job(2)).start().await.unwrap();
+    sleep(HOUR / 2).await;
+    let ticks = crate::rig::all_tasks(&runtime).await;
+    assert_eq!(ticks.iter().filter(|task| task.idempotency_key().is_some()).count(), 3);
+}
