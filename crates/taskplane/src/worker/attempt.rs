@@ -61,12 +61,16 @@ async fn run(
     let Slot { crew, held, .. } = slot;
     let timeout = task.timeout().or(handler.timeout);
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-    let interrupted = held.change(|state| {
+    let (interrupted, monitored) = held.change(|state| {
         state.running = Some((task.clone(), deadline));
-        state.interrupt.is_some()
+        (state.interrupt.is_some(), state.monitored)
     });
     if interrupted {
         return None;
+    }
+    if monitored {
+        // That woke the monitor on this thread, where a handler that blocks would hold it up.
+        tokio::task::yield_now().await;
     }
 
     let cx = Context { shared: crew.shared.clone(), task: task.clone(), held: held.clone() };
