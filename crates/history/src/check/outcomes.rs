@@ -1,0 +1,67 @@
+//! Whether each task ran when it might, and ended once.
+
+use std::collections::{HashMap, HashSet};
+
+use taskplane::{TaskId, TaskState};
+
+use super::{Findings, Kind, Run};
+use crate::{Entry, Stored};
+
+/// Answers how many tasks were re-executed.
+pub(super) fn check(run: &Run<'_>, findings: &mut Findings) -> usize {
+    let mut attempts = HashSet::new();
+    let mut sound_runs = HashMap::<TaskId, u32>::new();
+    for entry in run.history {
+        let &Entry::Ran { task, attempt, at, due, flawed } = entry else { continue };
+        run.end_of(task, "run", findings);
+        *sound_runs.entry(task).or_default() += u32::from(!flawed);
+        if !attempts.insert((task, attempt)) {
+            findings.add(Kind::AttemptShared, task, format!("attempt {attempt} began twice"));
+        }
+        if at < due {
+            findings.add(Kind::StartedEarly, task, format!("it began at {at}, due at {due}"));
+        }
+    }
+    for entry in run.history {
+        match entry {
+            Entry::Read { task, outcome } => {
+                let end = run.end_of(*task, "read", findings);
+                if let Some(end) = end.filter(|end| end.outcome != *outcome) {
+                    let detail = format!("{outcome:?} was read, and {:?} is stored", end.outcome);
+                    findings.add(Kind::DoubleCommitted, *task, detail);
+                }
+            }
+            Entry::Stored(end) => check_end(end, &attempts, findings),
+            Entry::Queued { queue, invocations: count @ 1.. } => {
+                findings.add(Kind::QueueNotEmpty, None, format!("{queue} holds {count}"));
+            }
+            Entry::Waiting { calls: calls @ 1.. } => {
+                findings.add(Kind::Hung, None, format!("{calls} call(s) have not returned"));
+            }
+            _ => {}
+        }
+    }
+    sound_runs.values().filter(|&&runs| runs > 1).count()
+}
+
+fn check_end(end: &Stored, attempts: &HashSet<(TaskId, u32)>, findings: &mut Findings) {
+    let Stored { task, request, outcome, .. } = end;
+    if !outcome.state.is_terminal() {
+        findings.add(Kind::Stuck, *task, format!("{outcome:?}"));
+    }
+    let result = outcome.result;
+    let genuine = match (outcome.state, result) {
+        (TaskState::Completed, Some(mark)) => {
+            mark.label == request.label && attempts.contains(&(*task, mark.attempt))
+        }
+        (TaskState::Completed, None) | (_, Some(_)) => false,
+        (_, None) => true,
+    };
+    if !genuine {
+        findings.add(Kind::ForgedResult, *task, format!("{request:?} has {outcome:?}"));
+    }
+    if let Some(mark) = result.filter(|mark| mark.attempt != outcome.attempts) {
+        let detail = format!("attempt {} wrote the result of {}", mark.attempt, outcome.attempts);
+        findings.add(Kind::SupersededWrite, *task, detail);
+    }
+}

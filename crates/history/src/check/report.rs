@@ -1,0 +1,114 @@
+//! What the checker answers.
+
+use std::fmt;
+
+use taskplane::TaskId;
+
+/// A way to break an invariant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Kind {
+    /// A task that was accepted, run or read is not stored.
+    Lost,
+    /// A stored task has not ended.
+    Stuck,
+    /// A task that a caller has a handle for was rejected as if its submit had failed.
+    Withdrawn,
+    /// A handle was given before the broker had the invocation.
+    NotQueued,
+    /// A request made more tasks than it had submits that may have made one.
+    Unasked,
+    /// One key stands for two tasks.
+    KeyShared,
+    /// A caller was given another request's task, or a conflict where there is none.
+    WrongAnswer,
+    /// A task has two outcomes.
+    DoubleCommitted,
+    /// A task has a result that no handler made for it.
+    ForgedResult,
+    /// Two handlers ran under one attempt's number, so the fence cannot tell them apart.
+    AttemptShared,
+    /// An attempt wrote a result or an event when it was no longer the running one.
+    SupersededWrite,
+    /// A reader or the log lacks an event, and no true gap says so.
+    EventMissed,
+    /// A reader or the log has an event twice, or out of order.
+    EventRepeated,
+    /// Two readers saw different events at one position.
+    EventsDiffer,
+    /// A handler began before its task was due.
+    StartedEarly,
+    /// A submit was accepted after its principal's revocation had to be known.
+    AdmittedAfterRevocation,
+    /// A queue is not empty at the end.
+    QueueNotEmpty,
+    /// A call never returned.
+    Hung,
+}
+
+/// One breach of an invariant.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation {
+    /// Which.
+    pub kind: Kind,
+    /// The task, if it is about one.
+    pub task: Option<TaskId>,
+    /// The evidence.
+    pub detail: String,
+}
+
+/// How many tasks of a run fared how.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// A caller has a handle for them.
+    pub accepted: usize,
+    /// Accepted, and stored with a result.
+    pub completed: usize,
+    /// See [`Kind::Lost`].
+    pub lost: usize,
+    /// See [`Kind::Stuck`].
+    pub stuck: usize,
+    /// See [`Kind::DoubleCommitted`].
+    pub double_committed: usize,
+    /// Their handler began more often than their flaws call for. That is allowed.
+    pub re_executed: usize,
+}
+
+/// The verdict on a history.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    /// Empty if every invariant held. A task appears once for each kind at most.
+    pub violations: Vec<Violation>,
+    /// The totals.
+    pub counts: Counts,
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.accepted += other.accepted;
+        self.completed += other.completed;
+        self.lost += other.lost;
+        self.stuck += other.stuck;
+        self.double_committed += other.double_committed;
+        self.re_executed += other.re_executed;
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { accepted, completed, lost, stuck, double_committed, re_executed } = self;
+        write!(
+            f,
+            "{accepted} accepted, {completed} completed, {lost} lost, {stuck} stuck, \
+             {double_committed} double-committed, {re_executed} re-executed"
+        )
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.task {
+            Some(task) => write!(f, "{:?}: task {task}: {}", self.kind, self.detail),
+            None => write!(f, "{:?}: {}", self.kind, self.detail),
+        }
+    }
+}

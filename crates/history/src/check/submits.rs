@@ -1,0 +1,109 @@
+//! Whether what submits were told is true.
+
+use std::collections::{HashMap, HashSet};
+
+use taskplane::{FailureKind, Principal, TaskId, Timestamp};
+
+use super::{Findings, Kind, Run};
+use crate::{Answer, Entry, Request, Stored};
+
+type Key<'a> = (&'a Principal, &'a str);
+
+/// What was asked for.
+#[derive(Default)]
+struct Asked<'a> {
+    /// How many submits of each request may have made a task.
+    tries: HashMap<&'a Request, i64>,
+    labels: HashMap<Key<'a>, HashSet<u64>>,
+    revoked: HashMap<&'a Principal, Timestamp>,
+}
+
+/// Answers the accepted tasks.
+pub(super) fn check(run: &Run<'_>, findings: &mut Findings) -> HashSet<TaskId> {
+    let mut asked = Asked::of(run.history);
+    let mut accepted = HashSet::new();
+    let mut holders = HashMap::new();
+    for entry in run.history {
+        match entry {
+            Entry::Answered { request, answer: Answer::Conflict, .. } => {
+                let labels = key(request).and_then(|key| asked.labels.get(&key));
+                if labels.is_none_or(|labels| labels.len() < 2) {
+                    let detail = format!("{request:?} was told of a conflict, and has no rival");
+                    findings.add(Kind::WrongAnswer, None, detail);
+                }
+            }
+            Entry::Answered { request, sent_at, answer } => {
+                let Some(task) = answer.task() else { continue };
+                accepted.insert(task);
+                check_handle(run, request, task, findings);
+                if let Some(by) = asked.revoked.get(&request.principal).filter(|&by| sent_at > by) {
+                    let detail = format!("it was sent at {sent_at}, and the bound was {by}");
+                    findings.add(Kind::AdmittedAfterRevocation, task, detail);
+                }
+            }
+            Entry::Handed { task, routed: false, ended: false } => {
+                findings.add(Kind::NotQueued, *task, "its handle came first".to_owned());
+            }
+            Entry::Stored(end @ Stored { task, request, outcome, .. }) if !is_withdrawn(end) => {
+                let holder = key(request).map(|key| *holders.entry(key).or_insert(*task));
+                if let Some(holder) = holder.filter(|holder| holder != task) {
+                    let detail = format!("task {holder} has the key of {request:?} too");
+                    findings.add(Kind::KeyShared, *task, detail);
+                }
+                // A revocation can reject a task whose submit it then denies.
+                let tries = asked.tries.entry(request).or_default();
+                *tries -= i64::from(outcome.attempts > 0);
+                if *tries < 0 {
+                    let detail = format!("it ran, and no submit of {request:?} accounts for it");
+                    findings.add(Kind::Unasked, *task, detail);
+                }
+            }
+            _ => {}
+        }
+    }
+    accepted
+}
+
+fn check_handle(run: &Run<'_>, request: &Request, task: TaskId, findings: &mut Findings) {
+    let Some(end) = run.end_of(task, "accepted", findings) else { return };
+    if end.request != *request {
+        let detail = format!("{request:?} was given the task of {:?}", end.request);
+        findings.add(Kind::WrongAnswer, task, detail);
+    }
+    if is_withdrawn(end) {
+        findings.add(Kind::Withdrawn, task, format!("{request:?} had been given its handle"));
+    }
+}
+
+impl<'a> Asked<'a> {
+    fn of(history: &'a [Entry]) -> Self {
+        let mut asked = Self::default();
+        for entry in history {
+            match entry {
+                Entry::Sent(request) => {
+                    *asked.tries.entry(request).or_default() += 1;
+                    if let Some(key) = key(request) {
+                        asked.labels.entry(key).or_default().insert(request.label);
+                    }
+                }
+                Entry::Answered {
+                    request, answer: Answer::Conflict | Answer::Refused(_), ..
+                } => {
+                    *asked.tries.entry(request).or_default() -= 1;
+                }
+                Entry::Revoked { principal, by } => drop(asked.revoked.insert(principal, *by)),
+                _ => {}
+            }
+        }
+        asked
+    }
+}
+
+fn key(request: &Request) -> Option<Key<'_>> {
+    Some((&request.principal, request.key.as_deref()?))
+}
+
+/// Whether its submit failed before it could start, which frees its key.
+fn is_withdrawn(end: &Stored) -> bool {
+    end.outcome.failure == Some(FailureKind::Unroutable) && end.outcome.attempts == 0
+}

@@ -1,0 +1,167 @@
+//! What a history is made of.
+
+use serde::{Deserialize, Serialize};
+use taskplane::{
+    EventItem, EventKind, FailureKind, Principal, TaskId, TaskRecord, TaskState, Timestamp,
+};
+
+use crate::Mark;
+
+/// One thing that a client, a handler or a follower saw. Times are by the clock of whoever saw it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each variant's sentence covers its fields")]
+pub enum Entry {
+    /// A client is about to submit. With no answer to match, it died or stopped waiting.
+    Sent(Request),
+    /// A client was given an answer to what it sent at `sent_at`.
+    Answered { request: Request, sent_at: Timestamp, answer: Answer },
+    /// As a handle was given, an invocation had been `routed` into the broker or not, and the task
+    /// had `ended` or not. Only a harness that can stop time knows this.
+    Handed { task: TaskId, routed: bool, ended: bool },
+    /// A handler began at `at` what was due at `due`. A `flawed` attempt is meant not to succeed.
+    Ran { task: TaskId, attempt: u32, at: Timestamp, due: Timestamp, flawed: bool },
+    /// A handler was told that its event is in the log.
+    Emitted { task: TaskId, mark: Mark },
+    /// A reader was given the record of a task that had ended.
+    Read { task: TaskId, outcome: Outcome },
+    /// A follower saw `items`, over all its connections, and was told the end if `to_the_end`.
+    Followed { task: TaskId, items: Vec<Item>, to_the_end: bool },
+    /// The principal was revoked for good, and every instance must know it at `by` on any clock.
+    Revoked { principal: Principal, by: Timestamp },
+    /// The store holds this task at the end.
+    Stored(Stored),
+    /// The broker holds this many invocations in a queue at the end.
+    Queued { queue: String, invocations: u64 },
+    /// This many calls of clients have not returned at the end.
+    Waiting { calls: usize },
+}
+
+/// What a submit asks for. Sending it again under its key must make no second task.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Request {
+    /// Who asks.
+    pub principal: Principal,
+    /// The idempotency key.
+    pub key: Option<String>,
+    /// The job's [label](crate::Job::label).
+    pub label: u64,
+}
+
+/// What a submit was told.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Answer {
+    /// It made this task.
+    New(TaskId),
+    /// Its key names this task.
+    Replay(TaskId),
+    /// Its key is held by another request.
+    Conflict,
+    /// It may have been accepted.
+    Unknown,
+    /// It failed with this error, and will not run.
+    Refused(String),
+}
+
+impl Answer {
+    /// The task that the caller has a handle for.
+    pub fn task(&self) -> Option<TaskId> {
+        match self {
+            Self::New(task) | Self::Replay(task) => Some(*task),
+            Self::Conflict | Self::Unknown | Self::Refused(_) => None,
+        }
+    }
+}
+
+/// Where a task stands.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outcome {
+    /// Its state.
+    pub state: TaskState,
+    /// How many attempts it has started.
+    pub attempts: u32,
+    /// When its record was written.
+    pub at: Timestamp,
+    /// What its handler returned.
+    pub result: Option<Mark>,
+    /// The class of its latest failure.
+    pub failure: Option<FailureKind>,
+}
+
+impl From<&TaskRecord> for Outcome {
+    fn from(record: &TaskRecord) -> Self {
+        Self {
+            state: record.state(),
+            attempts: record.attempts(),
+            at: record.updated_at(),
+            result: record.result().and_then(|result| result.decode().ok()),
+            failure: record.errors().last().map(|failure| failure.kind),
+        }
+    }
+}
+
+/// A task at the end of the run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stored {
+    /// Its id.
+    pub task: TaskId,
+    /// What made it.
+    pub request: Request,
+    /// Where it stands.
+    pub outcome: Outcome,
+    /// Its events, if it has ended and they were read.
+    pub log: Option<Vec<Item>>,
+}
+
+/// One item of a task's events.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Item {
+    /// An event.
+    Event(Logged),
+    /// The positions of the first and the last of some events that were dropped.
+    Gap(u64, u64),
+}
+
+/// An event.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Logged {
+    /// Its position.
+    pub seq: u64,
+    /// The attempt that it belongs to.
+    pub attempt: u32,
+    /// What happened.
+    pub kind: EventKind,
+    /// What the handler emitted.
+    pub mark: Option<Mark>,
+}
+
+impl Item {
+    /// The first and the last position that it accounts for.
+    pub fn span(&self) -> (u64, u64) {
+        match self {
+            Self::Event(event) => (event.seq, event.seq),
+            Self::Gap(first, last) => (*first, *last),
+        }
+    }
+
+    /// The event, unless this is a gap.
+    pub fn event(&self) -> Option<&Logged> {
+        match self {
+            Self::Event(event) => Some(event),
+            Self::Gap(..) => None,
+        }
+    }
+}
+
+impl From<EventItem> for Item {
+    fn from(item: EventItem) -> Self {
+        match item {
+            EventItem::Gap(gap) => Self::Gap(gap.first, gap.last),
+            EventItem::Event(event) => Self::Event(Logged {
+                seq: event.seq,
+                attempt: event.attempt,
+                kind: event.kind,
+                mark: event.data.and_then(|data| data.decode().ok()),
+            }),
+        }
+    }
+}

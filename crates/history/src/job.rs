@@ -1,0 +1,99 @@
+//! The task that the harnesses run.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use taskplane::{Context, RetryPolicy, Task, TaskError, Timestamp};
+
+use crate::{Entry, Recorder};
+
+/// A task whose payload tells its handler how to behave.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Job {
+    /// Tells this job from every other of the run.
+    pub label: u64,
+    /// The earliest start.
+    pub not_before: Option<Timestamp>,
+    /// How many events each attempt emits.
+    pub events: u32,
+    /// How many milliseconds an attempt works before each event, and before it returns.
+    pub step_ms: u64,
+    /// What goes wrong, and in how many of the first attempts.
+    pub flaw: Option<(Flaw, u32)>,
+    /// Whether the handler works on when it is told to stop, which leaves stopping it to the fence.
+    pub stubborn: bool,
+}
+
+/// How an attempt does not succeed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Flaw {
+    /// It returns an error.
+    Fail,
+    /// It returns an error that allows no retry.
+    GiveUp,
+    /// It panics.
+    Panic,
+    /// It asks to run again in a second.
+    Snooze,
+    /// It never returns, so the submit has to set a timeout.
+    Hang,
+}
+
+/// A result or an event, signed by the attempt that made it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Mark {
+    /// The job's label.
+    pub label: u64,
+    /// The attempt.
+    pub attempt: u32,
+    /// How many events the attempt had emitted before.
+    pub step: u32,
+}
+
+impl Task for Job {
+    const NAME: &'static str = "history.job";
+    const RETRY: RetryPolicy =
+        RetryPolicy::attempts(3).with_backoff(Duration::from_millis(200), Duration::from_secs(2));
+    type Output = Mark;
+}
+
+impl Job {
+    pub(crate) async fn run(self, cx: Context, recorder: Recorder) -> Result<Mark, TaskError> {
+        let (task, attempt) = (cx.id(), cx.attempt());
+        let flaw = self.flaw.filter(|&(_, attempts)| attempt <= attempts).map(|(flaw, _)| flaw);
+        let due = cx.task().due_at().max(self.not_before.unwrap_or(Timestamp::MIN));
+        let (at, flawed) = (recorder.now(), flaw.is_some());
+        recorder.record(Entry::Ran { task, attempt, at, due, flawed });
+
+        let mark = |step| Mark { label: self.label, attempt, step };
+        for step in 0..self.events {
+            self.work(&cx).await?;
+            match cx.emit(&mark(step)).await {
+                Ok(()) => recorder.record(Entry::Emitted { task, mark: mark(step) }),
+                Err(_) if self.stubborn => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        self.work(&cx).await?;
+        match flaw {
+            None => Ok(mark(self.events)),
+            Some(Flaw::Fail) => Err("it was told to fail".into()),
+            Some(Flaw::GiveUp) => Err(TaskError::permanent("it was told to give up")),
+            // Unlike `panic!`, this prints nothing.
+            Some(Flaw::Panic) => std::panic::resume_unwind(Box::new("it was told to panic")),
+            Some(Flaw::Snooze) => Err(TaskError::snooze(Duration::from_secs(1))),
+            Some(Flaw::Hang) => std::future::pending().await,
+        }
+    }
+
+    async fn work(&self, cx: &Context) -> Result<(), TaskError> {
+        if self.step_ms == 0 {
+            return Ok(());
+        }
+        tokio::select! {
+            biased;
+            () = cx.cancellation().cancelled(), if !self.stubborn => Err("it was stopped".into()),
+            () = tokio::time::sleep(Duration::from_millis(self.step_ms)) => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! Records what a run under faults did, and checks it against the invariants.
+//!
+//! The simulation and the chaos run submit [`Job`]s, run them and follow them through a
+//! [`Recorder`], which turns all that it sees into [`Entry`]s. When the faults have stopped and the
+//! queues have drained, [`Recorder::read_end`] adds what is stored, and [`check`] judges the whole.
+//!
+//! The checker relies on two things. Tasks and keys outlive the run. And an entry is safe from the
+//! death of its process once the recorder's sink has returned. Entries may come in any order.
+
+mod check;
+mod entry;
+mod job;
+mod recorder;
+
+pub use check::{Counts, Kind, Report, Violation, check};
+pub use entry::{Answer, Entry, Item, Logged, Outcome, Request, Stored};
+pub use job::{Flaw, Job, Mark};
+pub use recorder::{Order, Recorder};

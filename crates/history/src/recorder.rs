@@ -1,0 +1,203 @@
+//! Using a runtime, and writing down what it says.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use taskplane::{
+    Client, Clock, Error, ListTasks, Principal, Priority, Runtime, Submit, TaskHandle, TaskId,
+    TaskRecord, Timestamp, WorkerBuilder,
+};
+
+use crate::{Answer, Entry, Item, Job, Mark, Request, Stored};
+
+/// How many logs are read at once at the end.
+const LOGS_AT_ONCE: usize = 64;
+
+/// A job and the options of its submit.
+#[derive(Clone, Debug, Default)]
+pub struct Order {
+    /// What to run.
+    pub job: Job,
+    /// The idempotency key.
+    pub key: Option<String>,
+    /// Its share of the turns.
+    pub priority: Priority,
+    /// The limit on one attempt.
+    pub timeout: Option<Duration>,
+}
+
+impl Order {
+    fn prepare(&self, client: &Client) -> Submit<Mark> {
+        let mut submit = client.submit(self.job.clone()).priority(self.priority);
+        if let Some(key) = &self.key {
+            submit = submit.idempotency_key(key);
+        }
+        if let Some(time) = self.job.not_before {
+            submit = submit.run_at(time);
+        }
+        if let Some(timeout) = self.timeout {
+            submit = submit.timeout(timeout);
+        }
+        submit
+    }
+}
+
+/// Makes the calls of one process, and hands what they say to a sink. Clones share the sink.
+#[derive(Clone)]
+pub struct Recorder {
+    clock: Clock,
+    sink: Arc<dyn Fn(Entry) + Send + Sync>,
+}
+
+impl Recorder {
+    /// `clock` is that of the process's runtime.
+    pub fn new(clock: Clock, sink: impl Fn(Entry) + Send + Sync + 'static) -> Self {
+        Self { clock, sink: Arc::new(sink) }
+    }
+
+    /// Adds an entry that no other method makes, such as [`Entry::Revoked`].
+    pub fn record(&self, entry: Entry) {
+        (self.sink)(entry);
+    }
+
+    /// The time by the process's clock.
+    pub fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    /// Gives `worker` the handler of [`Job`].
+    pub fn register(&self, worker: WorkerBuilder) -> WorkerBuilder {
+        let recorder = self.clone();
+        worker.register(move |job: Job, cx| job.run(cx, recorder.clone()))
+    }
+
+    /// Submits `order` once. The future may be dropped.
+    pub async fn submit(&self, client: &Client, order: &Order) -> Answer {
+        let principal = client.principal().cloned().unwrap_or_default();
+        let request = Request { principal, key: order.key.clone(), label: order.job.label };
+        self.send(request, order.prepare(client)).await
+    }
+
+    /// Retries a failed task once. The future may be dropped.
+    pub async fn retry(&self, client: &Client, failed: &TaskRecord) -> Result<Answer, Error> {
+        let key = format!("taskplane:retry:{}", failed.id());
+        let request = request(failed.principal(), Some(key), &failed.payload().decode()?);
+        Ok(self.send(request, client.retry(failed.id())).await)
+    }
+
+    async fn send<O>(
+        &self,
+        request: Request,
+        call: impl IntoFuture<Output = Result<TaskHandle<O>, Error>>,
+    ) -> Answer {
+        let sent_at = self.now();
+        self.record(Entry::Sent(request.clone()));
+        let answer = match call.await {
+            Ok(handle) if handle.is_replay() => Answer::Replay(handle.id()),
+            Ok(handle) => Answer::New(handle.id()),
+            Err(Error::Conflict { .. }) => Answer::Conflict,
+            Err(Error::OutcomeUnknown { .. }) => Answer::Unknown,
+            Err(error) => Answer::Refused(error.to_string()),
+        };
+        self.record(Entry::Answered { request, sent_at, answer: answer.clone() });
+        answer
+    }
+
+    /// Notes a record that `get`, `finished`, `cancel` or `list` gave, if its task has ended.
+    pub fn saw(&self, record: &TaskRecord) {
+        if record.state().is_terminal() {
+            self.record(Entry::Read { task: record.id(), outcome: record.into() });
+        }
+    }
+
+    /// Follows a task's events to their end. It hangs up and resumes after each `batch` items, and
+    /// after each error that may pass. What it saw is recorded even if the future is dropped.
+    pub async fn follow(&self, client: &Client, task: TaskId, batch: usize) -> Result<(), Error> {
+        let mut seen = Following { recorder: self, task, items: Vec::new(), to_the_end: false };
+        let handle = client.handle::<Job>(task);
+        loop {
+            let mut events = handle.events_after(seen.items.last().map_or(0, |item| item.span().1));
+            for _ in 0..batch.max(1) {
+                match events.next().await {
+                    Some(Ok(item)) => seen.items.push(item.into()),
+                    Some(Err(error)) if error.is_retryable() => {
+                        tokio::time::sleep(Duration::from_millis(500)).await;
+                        break;
+                    }
+                    Some(Err(error)) => return Err(error),
+                    None => {
+                        seen.to_the_end = true;
+                        return Ok(());
+                    }
+                }
+            }
+        }
+    }
+
+    /// Records every stored task, the logs of the jobs that `with_log` picks, and what is queued.
+    /// Call it when all has settled. If it fails, throw away what it has recorded.
+    pub async fn read_end(
+        &self,
+        runtime: &Runtime,
+        with_log: impl Fn(&Job) -> bool,
+    ) -> Result<(), Error> {
+        let mut list = ListTasks::default().with_page_size(1000);
+        loop {
+            let page = runtime.list(list.clone()).await?;
+            let tasks = page.tasks.into_iter().map(|record| stored(runtime, record, &with_log));
+            let mut tasks = stream::iter(tasks).buffered(LOGS_AT_ONCE);
+            while let Some(task) = tasks.try_next().await? {
+                self.record(Entry::Stored(task));
+            }
+            let Some(token) = page.next_page_token else { break };
+            list = list.with_page_token(token);
+        }
+        for queue in runtime.queues().await? {
+            let invocations = queue.ready + queue.running + queue.delayed;
+            self.record(Entry::Queued { queue: queue.name.to_string(), invocations });
+        }
+        Ok(())
+    }
+}
+
+impl std::fmt::Debug for Recorder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Recorder").field("clock", &self.clock).finish_non_exhaustive()
+    }
+}
+
+/// Records what a follower saw, however it ends.
+struct Following<'a> {
+    recorder: &'a Recorder,
+    task: TaskId,
+    items: Vec<Item>,
+    to_the_end: bool,
+}
+
+impl Drop for Following<'_> {
+    fn drop(&mut self) {
+        let (task, to_the_end) = (self.task, self.to_the_end);
+        let items = std::mem::take(&mut self.items);
+        self.recorder.record(Entry::Followed { task, items, to_the_end });
+    }
+}
+
+fn request(principal: &Principal, key: Option<String>, job: &Job) -> Request {
+    Request { principal: principal.clone(), key, label: job.label }
+}
+
+async fn stored(
+    runtime: &Runtime,
+    record: Arc<TaskRecord>,
+    with_log: impl Fn(&Job) -> bool,
+) -> Result<Stored, Error> {
+    let (task, job) = (record.id(), record.payload().decode()?);
+    let mut log = None;
+    if record.state().is_terminal() && with_log(&job) {
+        log = Some(runtime.handle::<Job>(task).events().map_ok(Item::from).try_collect().await?);
+    }
+    let key = record.idempotency_key().map(|key| key.as_str().to_owned());
+    let request = request(record.principal(), key, &job);
+    Ok(Stored { task, request, outcome: (&*record).into(), log })
+}
