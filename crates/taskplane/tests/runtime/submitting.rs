@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use taskplane::{
     Error, ErrorKind, ListTasks, Priority, Task, TaskError, TaskFilter, TaskId, TaskState,
 };
@@ -200,8 +199,9 @@ async fn every_one_of_many_waiting_handles_gets_its_result(fx: Fixture) {
     eventually("every handle to wait", async || watches() == waiters.len()).await;
 
     let _worker = runtime.worker().register(double).lease(LONG_LEASE).start().await.unwrap();
-    let results = soon(join_all(waiters)).await.into_iter().map(|result| result.unwrap().unwrap());
-    assert!(results.eq((0..count).map(|number| number * 2)));
+    for (number, waiter) in (0..).zip(waiters) {
+        assert_eq!(soon(waiter).await.unwrap().unwrap(), number * 2);
+    }
 }
 
 async fn a_result_tells_news_about_the_task_from_a_fault_of_the_infrastructure(fx: Fixture) {

@@ -133,9 +133,10 @@ impl Fixture {
         self.faulty_with(|builder| builder).await
     }
 
-    /// [`faulty`](Self::faulty), with no background work, so that repair hides no mistake.
+    /// [`faulty`](Self::faulty), with no background work, so that repair hides no mistake. It
+    /// outwaits a server that a flood has slowed down.
     pub(crate) async fn without_repair(&self) -> Process {
-        self.faulty_with(|builder| builder.maintenance_interval(HOUR)).await
+        self.faulty_with(|builder| builder.maintenance_interval(HOUR).patience(LONG_LEASE)).await
     }
 
     /// [`faulty`](Self::faulty), with settings of its own.
