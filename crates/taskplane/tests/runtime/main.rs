@@ -3,17 +3,25 @@
 #[macro_use]
 mod rig;
 
+mod admission;
 mod canceling;
 mod controls;
 mod cron;
 mod events;
 mod every_call;
+#[cfg(unix)]
+mod example;
 mod hazards;
 mod in_memory;
 mod leases;
+#[cfg(all(unix, feature = "jetstream"))]
+mod nats;
+mod observability;
 #[cfg(feature = "jetstream")]
 mod on_a_server;
 mod outages;
+#[cfg(unix)]
+mod programs;
 mod queues;
 mod retries;
 mod scale;

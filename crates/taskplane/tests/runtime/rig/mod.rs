@@ -16,7 +16,7 @@ use std::time::Duration;
 
 pub(crate) use checks::{accepted, all_tasks, drained, history, inject, inject_once, serve, until};
 pub(crate) use fixture::{Fixture, HOUR, INTERVAL, Kind, LEASE, LONG_LEASE, Process};
-pub(crate) use jobs::{Attempt, Job, Outcome, QUICK_RETRY, by_hand, double, json};
+pub(crate) use jobs::{Attempt, Attempts, Job, Outcome, QUICK_RETRY, by_hand, double, json};
 use tokio::runtime::Builder;
 
 /// Expands to the tests `memory::<case>` and `jetstream::<case>`.

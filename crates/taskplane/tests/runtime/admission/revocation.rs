@@ -1,0 +1,98 @@
+//! What a tombstone, and a mere absence, do to accepted work.
+
+use std::time::Duration;
+
+use taskplane::admission::{Denial, Grant, SnapshotAdmin};
+use taskplane::{Error, ListTasks, TaskState};
+use taskplane_testkit::{Fault, Method, eventually};
+
+use super::{
+    acme, admission, denial, globex, guarded, learns, revocation_reaches_all_work, source,
+};
+use crate::rig::{Fixture, HOUR, Job, double, soon};
+
+async fn a_tombstone_ends_one_principal_s_work_and_nobody_else_s(fx: Fixture) {
+    let source = source().await;
+    let (producer, consumer) = (guarded(&fx, &source).await, guarded(&fx, &source).await);
+    let revoke = async { drop(source.revoke(&acme()).await.unwrap()) };
+    revocation_reaches_all_work(&producer, &consumer, revoke).await;
+}
+
+async fn a_runtime_that_starts_after_a_revocation_still_ends_the_work(fx: Fixture) {
+    let source = source().await;
+    let submit = fx.runtime().await.submit(Job(1)).principal(acme());
+    let handle = submit.delay(HOUR).await.unwrap();
+    source.revoke(&acme()).await.unwrap();
+
+    let _late = guarded(&fx, &source).await;
+    assert!(matches!(soon(handle.result()).await, Err(Error::Rejected { .. })));
+}
+
+async fn a_submit_that_a_revocation_overtakes_is_denied_and_never_runs(fx: Fixture) {
+    let source = source().await;
+    let admission = admission(source.clone()).await;
+    let process = fx.faulty_with(|builder| builder.admission(admission)).await;
+    let slow = Fault::Delay(Duration::from_secs(2));
+    process.faults.set(move |call| if call.method == Method::Create { slow } else { Fault::None });
+    let submit = tokio::spawn(process.submit(Job(1)).principal(acme()).delay(HOUR).into_future());
+    eventually("the create", async || process.faults.count(Method::Create) == 1).await;
+
+    source.revoke(&acme()).await.unwrap();
+    assert_eq!(denial(soon(submit).await.unwrap()), Denial::Revoked);
+    let stored = process.list(ListTasks::default()).await.unwrap().tasks;
+    assert_eq!(stored.iter().map(|task| task.state()).collect::<Vec<_>>(), [TaskState::Rejected]);
+}
+
+async fn an_absent_principal_s_task_waits_with_no_slot_and_no_attempt(fx: Fixture) {
+    let source = source().await;
+    let runtime = guarded(&fx, &source).await;
+    let handle = runtime.submit(Job(1)).principal(acme()).await.unwrap();
+    source.forget(&acme()).await.unwrap();
+    learns(&runtime, &acme(), Err(Denial::Unknown)).await;
+
+    let _worker = runtime.worker().register(double).concurrency(1).start().await.unwrap();
+    let put_off = async || handle.status().await.unwrap().invocation().dispatch() > 0;
+    eventually("the task to be put off", put_off).await;
+    let other = runtime.submit(Job(2)).principal(globex()).await.unwrap();
+    assert_eq!(soon(other.result()).await.unwrap(), 4);
+    assert_eq!(handle.status().await.unwrap().attempts(), 0);
+
+    source.grant(&acme(), Grant::new().allow_all()).await.unwrap();
+    assert_eq!(soon(handle.result()).await.unwrap(), 2);
+    assert_eq!(handle.status().await.unwrap().attempts(), 1);
+}
+
+async fn a_stale_tombstone_does_not_reject_work_admitted_since(fx: Fixture) {
+    // Two sources stand for one whose reinstatement has reached only the producer.
+    let (current, lagging) = (source().await, source().await);
+    for source in [&current, &lagging] {
+        source.revoke(&acme()).await.unwrap();
+    }
+    current.reinstate(&acme()).await.unwrap();
+    let (producer, consumer) = (guarded(&fx, &current).await, guarded(&fx, &lagging).await);
+    let _worker = consumer.worker().register(double).start().await.unwrap();
+
+    let handle = producer.submit(Job(1)).principal(acme()).await.unwrap();
+    let put_off = async || handle.status().await.unwrap().invocation().dispatch() > 0;
+    eventually("the task to be put off", put_off).await;
+    lagging.reinstate(&acme()).await.unwrap();
+    assert_eq!(soon(handle.result()).await.unwrap(), 2);
+}
+
+async fn a_reinstatement_does_not_save_the_work_admitted_before(fx: Fixture) {
+    let source = source().await;
+    let runtime = guarded(&fx, &source).await;
+    let handle = runtime.submit(Job(1)).principal(acme()).delay(HOUR).await.unwrap();
+    source.revoke(&acme()).await.unwrap();
+    source.reinstate(&acme()).await.unwrap();
+    assert!(matches!(soon(handle.result()).await, Err(Error::Rejected { .. })));
+}
+
+cases! {
+    a_tombstone_ends_one_principal_s_work_and_nobody_else_s,
+    a_runtime_that_starts_after_a_revocation_still_ends_the_work,
+    a_submit_that_a_revocation_overtakes_is_denied_and_never_runs,
+    an_absent_principal_s_task_waits_with_no_slot_and_no_attempt,
+    a_stale_tombstone_does_not_reject_work_admitted_since,
+    a_reinstatement_does_not_save_the_work_admitted_before,
+}
