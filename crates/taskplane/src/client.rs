@@ -138,7 +138,7 @@ impl Client {
         new.retry_of = Some(id);
         Submit::new(self.clone(), Ok::<_, InvalidValue>(new))
             .principal(failed.principal())
-            .idempotency_key(format!("taskplane:retry:{id}"))
+            .reserved_key(&format!("retry:{id}"))
             .await
     }
 

@@ -2,14 +2,20 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, Fuse};
 use futures_util::{Stream, StreamExt, TryFutureExt};
 use taskplane_core::{BackendError, ErrorKind, EventItem};
+use tokio::time::Instant;
 
 use crate::backoff::{Backoff, FOLLOWER_PATIENCE};
 use crate::{Error, TaskHandle};
+
+/// No call takes this long, so a log that was silent for longer was being followed in good health,
+/// and its next fault begins another outage.
+const QUIET: Duration = Duration::from_secs(30);
 
 /// A task's events, each once and in order, with a [gap](EventItem::Gap) in place of any that the
 /// log has dropped.
@@ -69,7 +75,7 @@ struct Reader {
     handle: TaskHandle<()>,
     log: BoxStream<'static, Result<EventItem, BackendError>>,
     revoked: BoxFuture<'static, Error>,
-    /// Whether the log may end here without anything being amiss.
+    /// Whether the terminal event has been handed out.
     complete: bool,
 }
 
@@ -77,15 +83,15 @@ impl Reader {
     async fn open(handle: TaskHandle<()>, after: u64) -> Result<Self, Error> {
         let client = handle.client();
         let revoked = Box::pin(client.access.admit(&client.shared)?.revoked());
-        // A reader who resumes after the terminal event gets no item at all.
-        let complete = handle.status_to_follow().await?.state().is_terminal();
+        handle.status_to_follow().await?;
         let log = client.shared.store.clone().follow_events(handle.id(), after);
-        Ok(Self { handle, log, revoked, complete })
+        Ok(Self { handle, log, revoked, complete: false })
     }
 
     async fn next(&mut self) -> Result<Option<EventItem>, Error> {
         let mut backoff = Backoff::within(FOLLOWER_PATIENCE);
         loop {
+            let asked = Instant::now();
             let item = tokio::select! {
                 biased;
                 denied = &mut self.revoked => return Err(denied),
@@ -99,9 +105,20 @@ impl Reader {
                 Some(Err(error)) if error.kind() == ErrorKind::InvalidRequest => {
                     return Err(Error::invalid("request for events", error.to_string()));
                 }
-                Some(Err(error)) => backoff.after(error).await?,
+                Some(Err(error)) => {
+                    if asked.elapsed() > QUIET {
+                        backoff = Backoff::within(FOLLOWER_PATIENCE);
+                    }
+                    backoff.after(error).await?;
+                }
                 None if self.complete => return Ok(None),
-                None => return Err(Error::Gone(self.handle.id())),
+                // The reader resumed after the terminal event, or the task has gone.
+                None => {
+                    return match self.handle.status_to_follow().await {
+                        Err(Error::NotFound(id)) => Err(Error::Gone(id)),
+                        still_there => still_there.map(|_| None),
+                    };
+                }
             }
         }
     }

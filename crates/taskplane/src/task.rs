@@ -46,8 +46,18 @@ pub(crate) fn decode<T: DeserializeOwned>(
     // Tracking the path costs time, so only a second reading does it.
     json.decode().or_else(|_| {
         serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json.as_str()))
-            .map_err(|error| InvalidValue::new(what, error.to_string()))
+            .map_err(|error| InvalidValue::new(what, describe(&error)))
     })
+}
+
+/// serde quotes the value that it did not expect, and users' data stays out of errors and logs.
+fn describe(error: &serde_path_to_error::Error<serde_json::Error>) -> String {
+    let (path, message) = (error.path(), error.inner().to_string());
+    match message.rsplit_once(", expected ") {
+        Some((_, expected)) => format!("at `{path}`: expected {expected}"),
+        None if message.starts_with("missing field") => format!("at `{path}`: {message}"),
+        None => format!("at `{path}`: its type refuses the value"),
+    }
 }
 
 pub(crate) fn check_timeout(timeout: Option<Duration>) -> Result<(), InvalidValue> {

@@ -154,7 +154,7 @@ fn check(record: &TaskRecord, input: &Input, now: Timestamp) -> Result<(), Refus
         Input::Start { dispatch, .. } => {
             require(*dispatch >= record.dispatch, Refused::Superseded)?;
             require(waiting, Refused::Started)?;
-            require(record.due_at <= now, Refused::NotDue)
+            require(record.is_due(now), Refused::NotDue)
         }
         Input::Complete { attempt, .. }
         | Input::Fail { attempt, .. }

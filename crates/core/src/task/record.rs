@@ -226,6 +226,12 @@ impl TaskRecord {
         self.due_at
     }
 
+    /// Whether it may start at `now`. One that was due when it was written may, so a task without a
+    /// delay is not held up by a clock that is behind its writer's.
+    pub fn is_due(&self, now: Timestamp) -> bool {
+        self.due_at <= now.max(self.updated_at)
+    }
+
     /// Its current dispatch. Deliveries of earlier ones start nothing.
     pub fn invocation(&self) -> InvocationId {
         InvocationId::of(self.id, self.dispatch)

@@ -74,13 +74,13 @@ impl Runner {
     }
 
     async fn submit(&self, tick: Timestamp) -> Result<&'static str, Error> {
-        let key = format!("taskplane:cron:{}:{tick}", self.name);
+        let key = format!("cron:{}:{tick}", self.name);
         // One message id for all, since during a deploy the replicas' payloads may differ.
-        match self.template.clone().idempotency_key(key).message_id("cron").await {
+        match self.template.clone().reserved_key(&key).message_id("cron").await {
             Ok(handle) if handle.is_replay() => Ok("replayed"),
             Ok(_) => Ok("submitted"),
             Err(Error::Gone(_)) => Ok("replayed"),
-            Err(error) if error.is_retryable() => Err(error),
+            Err(error) if error.is_retryable() || matches!(error, Error::Backend(_)) => Err(error),
             Err(error) => {
                 tracing::error!(schedule = self.name, %tick, %error, "a tick was refused");
                 Ok("refused")

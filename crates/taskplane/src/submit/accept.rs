@@ -100,10 +100,7 @@ async fn accept(shared: &Shared, record: &Arc<TaskRecord>) -> Result<(TaskId, Or
 async fn route_new(shared: &Shared, task: StoredTask) -> Result<(), Error> {
     // A tombstone that arrived after admission may have been swept for before this task existed.
     if shared.standing(task.record()) == Standing::Revoked {
-        let id = task.record().id();
-        let revoked = Box::pin(shared.apply(task, &Input::Revoke, &mut shared.backoff())).await;
-        revoked.map_err(|source| Error::OutcomeUnknown { id, source })?;
-        return Err(Denial::Revoked.into());
+        return Box::pin(revoke(shared, task)).await;
     }
     let backoff = &mut shared.backoff();
     match shared.dispatch(&task, backoff).await {
@@ -111,6 +108,15 @@ async fn route_new(shared: &Shared, task: StoredTask) -> Result<(), Error> {
         Err(error) if backoff.in_doubt() => Err(failure(task.record().id(), error, backoff)),
         Err(error) => Box::pin(withdraw(shared, task, error)).await,
     }
+}
+
+/// Ends a task that was revoked before it was routed, and frees its key for after a reinstatement.
+async fn revoke(shared: &Shared, task: StoredTask) -> Result<(), Error> {
+    let record = task.record().clone();
+    let unknown = |source| Error::OutcomeUnknown { id: record.id(), source };
+    shared.apply(task, &Input::Revoke, &mut shared.backoff()).await.map_err(unknown)?;
+    release_key(shared, &record).await.map_err(unknown)?;
+    Err(Denial::Revoked.into())
 }
 
 /// The broker has definitely refused the task: rejects it, and only then frees its key.

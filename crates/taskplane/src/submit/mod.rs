@@ -14,6 +14,9 @@ use taskplane_core::{
 use crate::telemetry::trace;
 use crate::{Client, Error, Task, TaskHandle};
 
+/// The start of the keys of cron ticks and retries.
+const RESERVED: &str = "taskplane:";
+
 /// A task about to be submitted. `.await` it for a [`TaskHandle`]; a bad option shows then, before
 /// anything is written.
 ///
@@ -64,9 +67,19 @@ impl<O> Submit<O> {
     /// Makes the submit safe to repeat. While the key is held, 24 hours by default, the same
     /// request gets the same task, and another request gets [`Error::Conflict`].
     ///
-    /// A task that is still unfinished when its key expires can be submitted a second time.
-    pub fn idempotency_key(self, key: impl AsRef<str>) -> Self {
+    /// A task that is still unfinished when its key expires can be submitted a second time. Keys
+    /// that start with `taskplane:` are the runtime's own, and are refused.
+    pub fn idempotency_key(mut self, key: impl AsRef<str>) -> Self {
+        if key.as_ref().starts_with(RESERVED) {
+            let reason = format!("keys that start with `{RESERVED}` are reserved");
+            self.draft = self.draft.and(Err(InvalidValue::new("idempotency key", reason)));
+        }
         self.parsed(key, |draft, key| draft.key = Some(key))
+    }
+
+    /// A key that no caller can have taken first.
+    pub(crate) fn reserved_key(self, key: &str) -> Self {
+        self.parsed(format!("{RESERVED}{key}"), |draft, key| draft.key = Some(key))
     }
 
     /// Says what counts as "the same request" under the key. By default it is a digest of the

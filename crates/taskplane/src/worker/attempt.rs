@@ -14,7 +14,7 @@ use tracing::Instrument;
 use super::begin::{begin, settle};
 use super::handler::Handler;
 use super::held::Interrupt;
-use super::slots::Slot;
+use super::slots::{Assignment, Slot};
 use super::task_error::Then;
 use super::{Context, TaskError, monitor};
 use crate::backoff::Backoff;
@@ -33,13 +33,40 @@ pub(super) async fn work(slot: Slot) {
     }
 }
 
-async fn attempt(slot: &Slot, task: StoredTask) -> Result<(), BackendError> {
+async fn attempt(slot: &Assignment, task: StoredTask) -> Result<(), BackendError> {
     let record = task.record().clone();
     let Some(handler) = slot.crew.handlers.get(record.name()) else {
         // Somebody routed it to another name's queue. Handing it back routes it to its own.
         return commit(slot, task, &hand_back(slot, &record, Duration::ZERO)).await.map(drop);
     };
     let outcome = run(slot, handler, &record).await;
+    // If this is gone, the monitor has given up on the handler, and ends the attempt.
+    if slot.held.change(|state| state.running.take()).is_none() {
+        slot.held.until(|state| state.done.then_some(())).await;
+        return Ok(());
+    }
+    conclude(slot, handler, task, outcome).await
+}
+
+/// Ends the attempt of an interrupted handler that blocks its thread, and so cannot be dropped.
+pub(super) async fn give_up(slot: &Assignment, started: &TaskRecord) -> Result<(), BackendError> {
+    tracing::warn!(task.id = %started.id(), "gave up on a handler that blocks its thread");
+    let current = slot.crew.shared.read(started.id(), &mut Backoff::until_mended()).await?;
+    match (current, slot.crew.handlers.get(started.name())) {
+        (Some(task), Some(handler)) if task.record().is_running(started.attempts()) => {
+            conclude(slot, handler, task, None).await
+        }
+        (current, _) => settle(slot, current.as_ref()).await,
+    }
+}
+
+async fn conclude(
+    slot: &Assignment,
+    handler: &Handler,
+    task: StoredTask,
+    outcome: Option<Result<Json, TaskError>>,
+) -> Result<(), BackendError> {
+    let record = task.record().clone();
     let input = judge(slot, handler, &record, outcome);
     let committed = match commit(slot, task.clone(), &input).await {
         Err(error) if error.kind() == ErrorKind::TooLarge => {
@@ -54,11 +81,11 @@ async fn attempt(slot: &Slot, task: StoredTask) -> Result<(), BackendError> {
 
 /// Runs the handler, and answers what it returned, or `None` if it was dropped or never begun.
 async fn run(
-    slot: &Slot,
+    slot: &Assignment,
     handler: &Handler,
     task: &Arc<TaskRecord>,
 ) -> Option<Result<Json, TaskError>> {
-    let Slot { crew, held, .. } = slot;
+    let Assignment { crew, held } = slot;
     let timeout = task.timeout().or(handler.timeout);
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     let (interrupted, monitored) = held.change(|state| {
@@ -84,9 +111,7 @@ async fn run(
                 tokio::task::yield_now().await;
             }
         }
-        let cut_short = held.until(|state| state.out_of_grace.then_some(()));
-        // Either way the grace is over.
-        let _ = Box::pin(tokio::time::timeout(crew.cancel_grace, cut_short)).await;
+        held.grace_over(crew.cancel_grace).await;
     };
     tokio::select! {
         biased;
@@ -99,7 +124,7 @@ async fn run(
 
 /// What to tell the record.
 fn judge(
-    slot: &Slot,
+    slot: &Assignment,
     handler: &Handler,
     task: &TaskRecord,
     outcome: Option<Result<Json, TaskError>>,
@@ -125,7 +150,7 @@ fn judge(
     failure(slot, handler, task, &error)
 }
 
-fn failure(slot: &Slot, handler: &Handler, task: &TaskRecord, error: &TaskError) -> Input {
+fn failure(slot: &Assignment, handler: &Handler, task: &TaskRecord, error: &TaskError) -> Input {
     let policy = task.retry_policy().unwrap_or(handler.retry);
     let policy = match error.then {
         Then::Retry => policy,
@@ -134,20 +159,18 @@ fn failure(slot: &Slot, handler: &Handler, task: &TaskRecord, error: &TaskError)
         Then::Snooze(delay) => return hand_back(slot, task, delay),
     };
     let (kind, message) = (error.kind, error.message());
-    // A decoder's message can quote the payload, which stays out of logs.
-    let shown = (kind != FailureKind::Payload).then_some(message.as_str());
-    tracing::warn!(%kind, error = shown, "the attempt failed");
+    tracing::warn!(%kind, error = message, "the attempt failed");
     Input::Fail { attempt: task.attempts(), kind, message, policy, jitter: fastrand::f64() }
 }
 
-fn hand_back(slot: &Slot, task: &TaskRecord, delay: Duration) -> Input {
+fn hand_back(slot: &Assignment, task: &TaskRecord, delay: Duration) -> Input {
     Input::Release { attempt: task.attempts(), due_at: slot.crew.shared.clock().after(delay) }
 }
 
 /// Writes the outcome, however long the store is away, and settles the delivery. Answers the new
 /// record, or `None` if the attempt had been superseded.
 async fn commit(
-    slot: &Slot,
+    slot: &Assignment,
     task: StoredTask,
     input: &Input,
 ) -> Result<Option<Arc<TaskRecord>>, BackendError> {

@@ -6,7 +6,7 @@ use taskplane_core::broker::Route;
 use taskplane_core::store::StoredTask;
 use taskplane_core::{BackendError, Holder, Input, TaskRecord, TaskState};
 
-use super::slots::Slot;
+use super::slots::{Assignment, Slot};
 use super::triage::{Verdict, triage};
 use crate::access::Standing;
 use crate::backoff::Backoff;
@@ -43,7 +43,10 @@ pub(super) async fn begin(slot: &Slot) -> Result<Option<StoredTask>, BackendErro
             return Ok(Some(task));
         }
         let input = match triage(record, delivery) {
-            Verdict::Start => match Box::pin(hold_if_early(slot, record)).await? {
+            Verdict::Start if record.is_due(shared.clock().now()) => {
+                start_or_defer(slot, record, holder)
+            }
+            Verdict::Start => match Box::pin(hold(slot, record)).await? {
                 Due::Now => start_or_defer(slot, record, holder),
                 Due::Later => break,
             },
@@ -75,7 +78,10 @@ pub(super) async fn begin(slot: &Slot) -> Result<Option<StoredTask>, BackendErro
 
 /// Disposes of the delivery once it has nothing more to start or commit. `None` is a task that
 /// needs it no longer. If this fails, the delivery comes again and is settled then.
-pub(super) async fn settle(slot: &Slot, task: Option<&StoredTask>) -> Result<(), BackendError> {
+pub(super) async fn settle(
+    slot: &Assignment,
+    task: Option<&StoredTask>,
+) -> Result<(), BackendError> {
     let (shared, delivery) = (&*slot.crew.shared, &slot.held.delivery);
     if let Some(task) = task {
         match triage(task.record(), delivery) {
@@ -111,12 +117,9 @@ enum Due {
 }
 
 /// The broker's clock may be ahead of ours, and nothing starts early.
-async fn hold_if_early(slot: &Slot, task: &TaskRecord) -> Result<Due, BackendError> {
+async fn hold(slot: &Slot, task: &TaskRecord) -> Result<Due, BackendError> {
     let shared = &slot.crew.shared;
     let early = shared.clock().until(task.due_at());
-    if early.is_zero() {
-        return Ok(Due::Now);
-    }
     if early <= LONGEST_EARLY_WAIT {
         shared.clock().sleep_until(task.due_at()).await;
         return Ok(Due::Now);

@@ -1,6 +1,7 @@
 //! One leased delivery, as its attempt, its monitor and the dispatcher all see it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use taskplane_core::broker::{Delivery, Lease};
@@ -36,14 +37,14 @@ impl Moment {
 pub(super) struct State {
     /// When the lease last began anew.
     pub(super) renewed: Moment,
-    /// The record that started the attempt, and when the attempt times out.
+    /// While the handler runs: the record that started the attempt, and when it times out.
     pub(super) running: Option<(Arc<TaskRecord>, Option<Instant>)>,
     /// The first reason given.
     pub(super) interrupt: Option<Interrupt>,
     /// The handler gets no more time to clean up.
     pub(super) out_of_grace: bool,
     pub(super) monitored: bool,
-    /// The slot has been given back.
+    /// The delivery has been dealt with, or given up on.
     pub(super) done: bool,
 }
 
@@ -112,6 +113,13 @@ impl Held {
             state.out_of_grace |= reason == Interrupt::Timeout;
         });
         self.token.cancel();
+    }
+
+    /// Returns when an interrupted handler has had `grace` to clean up, or may have no more.
+    pub(super) async fn grace_over(&self, grace: Duration) {
+        let cut_short = self.until(|state| state.out_of_grace.then_some(()));
+        // Either way the grace is over.
+        let _ = Box::pin(tokio::time::timeout(grace, cut_short)).await;
     }
 
     /// Extends the lease, or interrupts the handler if it has been lost.

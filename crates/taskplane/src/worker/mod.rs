@@ -60,8 +60,8 @@ impl Worker {
     /// Stops leasing, waits for the running handlers, and hands the rest back without spending an
     /// attempt. It returns within `deadline`, or 100 ms if that is longer, even with the server down.
     ///
-    /// Handlers have at least the first five eighths of the time. Their tokens then fire, and they
-    /// are dropped a quarter of the time, or at most a second, before the end.
+    /// The last quarter of the time, but between 100 ms and a second, is kept for handing back.
+    /// Handlers are dropped when it begins, and their tokens fire half as long before that.
     ///
     /// Fails with [`Error::NotHandedBack`] if that was not enough. If this future is dropped, the
     /// shutdown goes on in the background.

@@ -13,14 +13,18 @@ use taskplane_core::{Input, TaskRecord};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::Crew;
 use super::held::{Held, Interrupt};
+use super::slots::Assignment;
+use super::{Crew, attempt};
 use crate::backoff::Backoff;
 use crate::records::next_change;
 use crate::telemetry::metrics;
 
 /// A delivery gets its monitor after one to two times this.
 const QUICK: Duration = Duration::from_millis(50);
+
+/// A handler that has not been dropped this long after its grace is blocking its thread.
+const STUCK: Duration = Duration::from_secs(1);
 
 /// Gives a monitor to each delivery that is not quick. It sleeps while the worker is idle.
 pub(super) async fn hand_out(crew: Arc<Crew>) {
@@ -37,12 +41,13 @@ pub(super) fn start(crew: &Arc<Crew>, held: &Arc<Held>) {
     if held.change(|state| std::mem::replace(&mut state.monitored, true) || state.done) {
         return;
     }
-    let (crew, held) = (crew.clone(), held.clone());
+    let assignment = Assignment { crew: crew.clone(), held: held.clone() };
     tokio::spawn(async move {
+        let Assignment { crew, held } = &assignment;
         tokio::select! {
             biased;
             () = held.until(|state| state.done.then_some(())) => {}
-            _ = async { tokio::join!(biased; keep_lease(&crew, &held), oversee(&crew, &held)) } => {}
+            _ = async { tokio::join!(biased; keep_lease(crew, held), oversee(&assignment)) } => {}
         }
     });
 }
@@ -67,16 +72,29 @@ async fn keep_lease(crew: &Crew, held: &Held) {
     }
 }
 
-/// Interrupts the attempt when it times out, is revoked or is superseded.
-async fn oversee(crew: &Crew, held: &Held) {
+/// Interrupts the attempt when it times out, is revoked or is superseded, and ends it if the
+/// handler does not.
+async fn oversee(assignment: &Assignment) {
+    let Assignment { crew, held } = assignment;
     let (task, deadline) = held.until(|state| state.running.clone()).await;
     let reason = tokio::select! {
         biased;
+        reason = held.until(|state| state.interrupt) => reason,
         () = expiry(deadline) => Interrupt::Timeout,
         () = superseded(crew, &task) => Interrupt::Superseded,
         () = revoke_when_due(crew, &task) => Interrupt::Superseded,
     };
     held.interrupt(reason);
+
+    held.grace_over(crew.cancel_grace).await;
+    sleep(STUCK).await;
+    if held.change(|state| state.running.take()).is_some() {
+        if let Err(error) = attempt::give_up(assignment, &task).await {
+            tracing::error!(task.id = %task.id(), %error, "left a stuck attempt to lose its lease");
+        }
+        held.change(|state| state.done = true);
+        crew.slots.freed.notify_one();
+    }
 }
 
 pub(super) async fn expiry(deadline: Option<Instant>) {

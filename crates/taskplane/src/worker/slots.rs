@@ -50,22 +50,17 @@ impl Slots {
     }
 
     pub(super) fn held(&self) -> Vec<Arc<Held>> {
-        self.table.lock().entries.iter().map(|(_, (held, _))| held.clone()).collect()
+        self.table.lock().in_hand().cloned().collect()
     }
 
     /// Whether an earlier delivery of the same message is still being worked on here.
     pub(super) fn holds_earlier(&self, delivery: &Delivery) -> bool {
         let id = |delivery: &Delivery| (delivery.message, delivery.invocation);
         delivery.count > 1
-            && self
-                .table
-                .lock()
-                .entries
-                .iter()
-                .any(|(_, (held, _))| id(&held.delivery) == id(delivery))
+            && self.table.lock().in_hand().any(|held| id(&held.delivery) == id(delivery))
     }
 
-    /// Returns when no slot is taken.
+    /// Returns when no delivery is in hand.
     pub(super) async fn emptied(&self) {
         while self.check_empty().is_err() {
             self.freed.notified().await;
@@ -73,7 +68,7 @@ impl Slots {
     }
 
     pub(super) fn check_empty(&self) -> Result<(), Error> {
-        match self.table.lock().entries.len() {
+        match self.table.lock().in_hand().count() {
             0 => Ok(()),
             tasks => Err(Error::NotHandedBack { tasks }),
         }
@@ -90,11 +85,24 @@ impl Slots {
     }
 }
 
-/// A taken slot. It comes back when this is dropped, however its task ends.
-pub(super) struct Slot {
+/// A delivery, and the worker that has it.
+pub(super) struct Assignment {
     pub(super) crew: Arc<Crew>,
     pub(super) held: Arc<Held>,
+}
+
+/// A taken slot. It comes back when this is dropped, however its task ends.
+pub(super) struct Slot {
+    assignment: Assignment,
     index: usize,
+}
+
+impl std::ops::Deref for Slot {
+    type Target = Assignment;
+
+    fn deref(&self) -> &Assignment {
+        &self.assignment
+    }
 }
 
 impl Slot {
@@ -111,7 +119,8 @@ impl Slot {
             }
             table.entries.insert((held.clone(), None))
         };
-        let task = tokio::spawn(work(Self { crew: crew.clone(), held, index }));
+        let assignment = Assignment { crew: crew.clone(), held };
+        let task = tokio::spawn(work(Self { assignment, index }));
         // Only the dispatcher takes slots, so if the entry is still there it is this one.
         if let Some((_, abort)) = crew.slots.table.lock().entries.get_mut(index) {
             *abort = Some(task.abort_handle());
@@ -125,6 +134,11 @@ impl Slot {
 }
 
 impl Table {
+    /// A handler that blocks its thread keeps its slot after its delivery has been dealt with.
+    fn in_hand(&self) -> impl Iterator<Item = &Arc<Held>> {
+        self.entries.iter().map(|(_, (held, _))| held).filter(|held| !held.is_done())
+    }
+
     fn room_for(&mut self, held: &Held) -> Option<&mut usize> {
         self.room.get_mut(held.delivery.queue.as_ref()?)
     }

@@ -209,6 +209,18 @@ async fn a_tick_that_meets_an_outage_is_submitted_when_it_ends(fx: Fixture) {
     eventually("the tick", async || ticks(&process).await == [tick]).await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_tick_waits_for_a_fault_that_an_operator_must_mend() {
+    let fx = Fixture::new(crate::rig::Kind::Memory, crate::rig::Kind::Memory);
+    let clock = Clock::starting_at(time("2030-01-01T00:59"));
+    let replica = Plan::new("0 * * * *").start(&fx, clock).await;
+    inject(&replica.process.faults, Method::Create, Fault::Fail(ErrorKind::Unauthorized));
+    clock.sleep_until(time("2030-01-01T01:10")).await;
+    replica.process.faults.clear();
+    clock.sleep_until(time("2030-01-01T01:20")).await;
+    assert_eq!(ticks(&replica.process).await, [time("2030-01-01T01:00")]);
+}
+
 cases! {
     a_bad_schedule_is_refused_at_registration,
     a_schedule_submits_its_task_with_its_options_until_it_is_dropped,

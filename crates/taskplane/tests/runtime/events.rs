@@ -161,7 +161,38 @@ async fn followers_outwait_an_outage_that_other_calls_give_up_on(fx: Fixture) {
     assert_eq!(events.len(), 2);
 }
 
+async fn a_finished_task_that_goes_before_its_first_event_is_read_is_gone(fx: Fixture) {
+    let (reader, store) = (fx.faulty().await, fx.store().await);
+    let handle = reader.submit(Job(1)).await.unwrap();
+    handle.cancel().await.unwrap();
+    inject(&reader.faults, Method::ReadEvents, Fault::Fail(ErrorKind::Unavailable));
+    let mut events = handle.events();
+    let first = tokio::spawn(async move { events.next().await });
+    let reading = async || reader.faults.count(Method::ReadEvents) > 0;
+    taskplane_testkit::eventually("the reader to find the task", reading).await;
+
+    store.delete(handle.id()).await.unwrap();
+    reader.faults.clear();
+    assert!(matches!(soon(first).await.unwrap(), Some(Err(Error::Gone(_)))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_brief_faults_far_apart_are_not_one_long_outage_to_a_reader() {
+    let fx = Fixture::new(crate::rig::Kind::Memory, crate::rig::Kind::Memory);
+    let reader = fx.faulty().await;
+    let handle = reader.submit(Job(1)).await.unwrap();
+    inject_once(&reader.faults, Method::ReadEvents, Fault::Fail(ErrorKind::Unavailable));
+    let mut events = handle.events_after(1);
+    let next = tokio::spawn(async move { events.next().await });
+
+    tokio::time::sleep(Duration::from_secs(600)).await;
+    inject_once(&reader.faults, Method::ReadEvents, Fault::Fail(ErrorKind::Unavailable));
+    handle.cancel().await.unwrap();
+    assert_eq!(next.await.unwrap().unwrap().unwrap().position(), 2);
+}
+
 cases! {
+    a_finished_task_that_goes_before_its_first_event_is_read_is_gone,
     events_carry_their_position_time_and_attempt_and_end_with_the_task,
     a_reader_resumes_in_another_process_after_any_position,
     readers_who_join_while_events_are_appended_see_each_once,

@@ -51,7 +51,8 @@ async fn the_checksum_example_prints_sorted_lines_with_the_escapes_of_sha256sum(
 #[tokio::test]
 async fn the_checksum_example_reports_an_unreadable_file_and_finishes_the_rest() {
     let dir = tree(3);
-    let (near, far) = (dir.path().join("near"), dir.path().join(vec!["d".repeat(199); 20].join("/")));
+    let (near, far) =
+        (dir.path().join("near"), dir.path().join(vec!["d".repeat(199); 20].join("/")));
     std::fs::create_dir(&near).unwrap();
     std::fs::write(near.join("f".repeat(250)), "abc").unwrap();
     std::fs::create_dir_all(&far).unwrap();
@@ -60,7 +61,10 @@ async fn the_checksum_example_reports_an_unreadable_file_and_finishes_the_rest()
     let output = checksum(dir.path(), &[]).await;
     assert_eq!(text(&output.stdout).lines().count(), 3);
     let stderr = text(&output.stderr);
-    assert!(stderr.contains("ffff") && stderr.contains("3 hashed, 0 replayed, 1 failed"), "{stderr}");
+    assert!(
+        stderr.contains("ffff") && stderr.contains("3 hashed, 0 replayed, 1 failed"),
+        "{stderr}"
+    );
     assert_eq!(output.status.code(), Some(1));
 }
 

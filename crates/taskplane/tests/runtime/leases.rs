@@ -223,6 +223,23 @@ async fn a_handler_that_blocks_one_thread_sees_its_token_fire(fx: Fixture) {
     }
 }
 
+async fn a_handler_that_never_gives_its_thread_back_still_times_out(fx: Fixture) {
+    let runtime = fx.runtime().await;
+    let (_unblock, blocked) = std::sync::mpsc::channel::<()>();
+    let blocked = Arc::new(std::sync::Mutex::new(blocked));
+    let worker = serve(&runtime, move |_, _| {
+        let blocked = blocked.clone();
+        async move { Ok(u32::from(blocked.lock().unwrap().recv().is_ok())) }
+    })
+    .await;
+
+    let submit = runtime.submit(Job(0)).timeout(LEASE).retry_policy(RetryPolicy::attempts(1));
+    let failed = soon(submit.await.unwrap().finished()).await.unwrap();
+    assert_eq!(failed.errors()[0].kind, FailureKind::Timeout);
+    drained(&runtime).await;
+    soon(worker.shutdown(HOUR)).await.unwrap();
+}
+
 cases! {
     a_task_that_runs_for_ten_leases_beside_idle_workers_starts_once,
     a_task_with_a_six_hour_timeout_restarts_within_two_leases_of_a_death,
@@ -233,6 +250,7 @@ cases! {
     a_worker_runs_only_one_task_that_has_seen_two_deaths;
 
     real_time:
+    a_handler_that_never_gives_its_thread_back_still_times_out,
     a_handler_that_blocks_every_thread_keeps_its_lease,
     a_handler_that_blocks_one_thread_sees_its_token_fire,
 }

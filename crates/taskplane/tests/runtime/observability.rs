@@ -246,7 +246,8 @@ async fn the_documented_metrics_are_exactly_those_emitted() {
     let page = std::fs::read_to_string(page).unwrap().replace('`', "");
     for row in page.lines().filter(|line| line.starts_with("| taskplane_")) {
         let cells: Vec<_> = row.split('|').map(str::trim).collect();
-        let (kind, labels) = emitted.remove(cells[1]).unwrap_or_else(|| panic!("not emitted: {row}"));
+        let (kind, labels) =
+            emitted.remove(cells[1]).unwrap_or_else(|| panic!("not emitted: {row}"));
         assert_eq!(kind, cells[2], "{row}");
         let documented: BTreeSet<_> = cells[3].split(", ").collect();
         assert_eq!(labels.keys().map(String::as_str).collect::<BTreeSet<_>>(), documented, "{row}");

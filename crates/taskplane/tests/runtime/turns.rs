@@ -137,7 +137,16 @@ async fn a_full_queue_whose_name_sorts_first_gets_no_more_turns_than_the_others(
     }
 }
 
+async fn a_task_without_a_delay_starts_on_a_worker_whose_clock_is_behind(fx: Fixture) {
+    let clock = Clock::starting_at(Clock::system().now() - HOUR);
+    let behind = fx.faulty_with(|builder| builder.clock(clock)).await;
+    let _worker = serve(&behind, double).await;
+    let handle = fx.runtime().await.submit(Job(2)).await.unwrap();
+    assert_eq!(soon(handle.result()).await.unwrap(), 4);
+}
+
 cases! {
+    a_task_without_a_delay_starts_on_a_worker_whose_clock_is_behind,
     a_delayed_task_starts_on_time_and_never_early,
     a_task_delayed_for_ten_leases_runs_once_after_everything_restarts,
     a_worker_whose_clock_is_behind_the_brokers_starts_nothing_early,

@@ -203,7 +203,13 @@ async fn an_oversized_event_is_refused_and_leaves_no_hole(fx: Fixture) {
     assert_eq!((third.seq, third.kind, &third.data), (3, EventKind::Emitted, &Some(json("small"))));
 }
 
+async fn the_keys_of_ticks_and_retries_cannot_be_taken_by_a_caller(fx: Fixture) {
+    let submit = fx.runtime().await.submit(Job(1));
+    assert_invalid(submit.idempotency_key("taskplane:retry:1").await, "idempotency key");
+}
+
 cases! {
+    the_keys_of_ticks_and_retries_cannot_be_taken_by_a_caller,
     a_bad_name_key_or_option_is_refused_before_anything_is_written,
     the_longest_and_oddest_valid_names_keys_and_times_work,
     a_bad_page_token_or_event_position_is_refused,

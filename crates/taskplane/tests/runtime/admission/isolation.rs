@@ -35,7 +35,10 @@ async fn every_operation_on_another_principal_s_task_finds_nothing(fx: Fixture) 
         }
         for filter in [TaskFilter::default(), TaskFilter::default().with_principal(acme())] {
             assert!(other.list(ListTasks::new(filter.clone())).await.unwrap().tasks.is_empty());
-            assert_eq!(owner.list(ListTasks::new(filter)).await.unwrap().tasks[0].id(), waiting.id());
+            assert_eq!(
+                owner.list(ListTasks::new(filter)).await.unwrap().tasks[0].id(),
+                waiting.id()
+            );
         }
         assert_eq!(waiting.status().await.unwrap().state(), TaskState::Submitted);
     }

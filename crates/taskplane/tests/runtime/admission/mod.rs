@@ -74,7 +74,10 @@ pub(crate) fn denial<T: std::fmt::Debug>(answer: Result<T, Error>) -> Denial {
 }
 
 /// Submits a job, and waits for its attempt to start.
-async fn running(client: &Client, attempts: &mut Attempts) -> (TaskHandle<u32>, crate::rig::Attempt) {
+async fn running(
+    client: &Client,
+    attempts: &mut Attempts,
+) -> (TaskHandle<u32>, crate::rig::Attempt) {
     let handle = client.submit(Job(1)).await.unwrap();
     (handle, attempts.next().await)
 }
@@ -84,7 +87,7 @@ async fn running(client: &Client, attempts: &mut Attempts) -> (TaskHandle<u32>, 
 pub(crate) async fn revocation_reaches_all_work(
     producer: &Runtime,
     consumer: &Runtime,
-    revoke: impl Future<Output = ()>,
+    revoke: impl Future,
 ) {
     let (handler, mut attempts) = by_hand();
     let _worker = consumer.worker().register(handler).concurrency(2).start().await.unwrap();

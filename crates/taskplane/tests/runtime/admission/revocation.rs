@@ -14,7 +14,7 @@ use crate::rig::{Fixture, HOUR, Job, double, soon};
 async fn a_tombstone_ends_one_principal_s_work_and_nobody_else_s(fx: Fixture) {
     let source = source().await;
     let (producer, consumer) = (guarded(&fx, &source).await, guarded(&fx, &source).await);
-    let revoke = async { drop(source.revoke(&acme()).await.unwrap()) };
+    let revoke = async { source.revoke(&acme()).await.unwrap() };
     revocation_reaches_all_work(&producer, &consumer, revoke).await;
 }
 
@@ -34,13 +34,19 @@ async fn a_submit_that_a_revocation_overtakes_is_denied_and_never_runs(fx: Fixtu
     let process = fx.faulty_with(|builder| builder.admission(admission)).await;
     let slow = Fault::Delay(Duration::from_secs(2));
     process.faults.set(move |call| if call.method == Method::Create { slow } else { Fault::None });
-    let submit = tokio::spawn(process.submit(Job(1)).principal(acme()).delay(HOUR).into_future());
+    let keyed = process.submit(Job(1)).principal(acme()).delay(HOUR).idempotency_key("k");
+    let submit = tokio::spawn(keyed.clone().into_future());
     eventually("the create", async || process.faults.count(Method::Create) == 1).await;
 
     source.revoke(&acme()).await.unwrap();
     assert_eq!(denial(soon(submit).await.unwrap()), Denial::Revoked);
     let stored = process.list(ListTasks::default()).await.unwrap().tasks;
     assert_eq!(stored.iter().map(|task| task.state()).collect::<Vec<_>>(), [TaskState::Rejected]);
+
+    process.faults.clear();
+    source.reinstate(&acme()).await.unwrap();
+    learns(&process, &acme(), Ok(())).await;
+    assert!(!keyed.await.unwrap().is_replay(), "the denied submit kept its key");
 }
 
 async fn an_absent_principal_s_task_waits_with_no_slot_and_no_attempt(fx: Fixture) {

@@ -95,7 +95,12 @@ async fn full_storage_refuses_submits_and_keeps_what_it_accepted() {
             other => break other,
         }
     };
-    assert_backend(refusal, ErrorKind::Full, "");
+    // If the record was the last thing to fit, there is no room to reject it either.
+    let refusal = refusal.map_err(|error| match error {
+        Error::OutcomeUnknown { source, .. } => Error::Backend(source),
+        error => error,
+    });
+    assert_backend(refusal, ErrorKind::Full, "storage is full");
     assert!(!accepted.is_empty());
     for handle in accepted {
         assert_eq!(handle.status().await.unwrap().state(), TaskState::Submitted);

@@ -4,8 +4,8 @@ mod faults;
 mod processes;
 mod revocation;
 
-use taskplane::jetstream::Connection;
 use taskplane::Runtime;
+use taskplane::jetstream::Connection;
 
 /// A runtime on a connection of its own, as another process would have.
 async fn connect(url: &str, namespace: &str) -> Runtime {

@@ -119,7 +119,9 @@ async fn a_task_that_aborts_its_process_every_time_fails_at_the_fifth_death() {
     }
 
     let _survivor = Worker::spawn(&namespace);
-    let Err(Error::Failed { reason, .. }) = soon(handle.result()).await else { panic!("no failure") };
+    let Err(Error::Failed { reason, .. }) = soon(handle.result()).await else {
+        panic!("no failure")
+    };
     assert_eq!(reason, "its worker died under it 5 times");
     assert_eq!(handle.status().await.unwrap().attempts(), 5);
 }

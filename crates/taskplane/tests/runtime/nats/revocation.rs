@@ -37,7 +37,7 @@ async fn fleet(source_url: &str, config: JetStreamSnapshotConfig) -> Fleet {
 
 async fn revoke_with(config: JetStreamSnapshotConfig) {
     let Fleet { admin, producer, consumer } = fleet(&url(), config).await;
-    let revoke = async { drop(admin.revoke(&acme()).await.unwrap()) };
+    let revoke = async { admin.revoke(&acme()).await.unwrap() };
     revocation_reaches_all_work(&producer, &consumer, revoke).await;
 }
 
