@@ -29,20 +29,36 @@ struct Watch {
     _running: DropGuard,
 }
 
+/// Holds the bell from a ring until the waiter has checked it. If the waiter is dropped meanwhile,
+/// another is rung: the lane's count has not changed, so the watcher would not do that.
+struct Relay<'a>(Option<&'a Notify>);
+
+impl Drop for Relay<'_> {
+    fn drop(&mut self) {
+        if let Some(bell) = self.0 {
+            bell.notify_one();
+        }
+    }
+}
+
 impl Waiters {
     pub(crate) async fn wait(&self, backend: &Arc<Backend>) {
         if matches!(backend.has_work().await, Ok(true)) {
             return;
         }
         let watch = self.join(backend);
-        let mut failures = 0;
+        let (mut failures, mut relay) = (0, Relay(None));
         loop {
             // Work that came just now may have rung the bell before this waiter could hear it.
             let mut rung = pin!(watch.bell.notified());
             rung.as_mut().enable();
             match backend.has_work().await {
-                Ok(true) => return,
-                Ok(false) => rung.await,
+                Ok(true) => return relay.0 = None,
+                Ok(false) => {
+                    relay.0 = None;
+                    rung.await;
+                    relay.0 = Some(&watch.bell);
+                }
                 Err(error) => {
                     tracing::debug!(%error, "cannot tell whether there is work");
                     failures += 1;

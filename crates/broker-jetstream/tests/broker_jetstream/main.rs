@@ -10,3 +10,4 @@ mod leases;
 mod opening;
 mod retention;
 mod support;
+mod waiting;
