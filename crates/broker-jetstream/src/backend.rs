@@ -20,6 +20,7 @@ use crate::lane::{Lane, Queue};
 use crate::layout::Layout;
 use crate::memo::Memo;
 use crate::notices::{Listener, Notice};
+use crate::truce::Truce;
 use crate::{JetStreamBrokerConfig, notices};
 
 pub(crate) struct Backend {
@@ -31,6 +32,7 @@ pub(crate) struct Backend {
     pub opened: Memo<Lane, Subject>,
     pub keepers: Memo<Queue, ()>,
     pub fairness: Fairness,
+    pub truce: Truce,
     pub notices: broadcast::Sender<Notice>,
     _listening: DropGuard,
 }
@@ -50,6 +52,7 @@ impl Backend {
             opened: Memo::default(),
             keepers: Memo::default(),
             fairness: Fairness::default(),
+            truce: Truce::default(),
             notices: broadcast::Sender::new(notices::CAPACITY),
             _listening: dropped.clone().drop_guard(),
         });

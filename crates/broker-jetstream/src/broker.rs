@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 use crate::JetStreamBrokerConfig;
 use crate::backend::Backend;
 use crate::memo::joined;
-use crate::receipt::{ACK, HAND_BACK, Receipt, observe_truce};
+use crate::receipt::{ACK, HAND_BACK, Receipt};
 use crate::retrieve::{Retriever, Scope};
 use crate::subscription::JetStreamSubscription;
 use crate::wait::Waiters;
@@ -143,7 +143,7 @@ impl Broker for JetStreamBroker {
         // On the connection's runtime, because the caller's timers may be blocked or absent.
         let extended = self.backend.connection.spawn(async move {
             if receipt.own_lease.is_some() {
-                observe_truce().await;
+                backend.truce.observe().await;
             }
             let renewal = receipt.renewal();
             backend.settle(receipt.reply, renewal).await

@@ -23,6 +23,7 @@ mod route;
 mod stats;
 mod subscription;
 mod survey;
+mod truce;
 mod turns;
 mod wait;
 

@@ -3,23 +3,11 @@
 use std::time::Duration;
 
 use async_nats::Subject;
-use taskplane_core::{BackendError, Bytes, ErrorKind, Timestamp};
+use taskplane_core::{BackendError, Bytes, ErrorKind};
 
 pub(crate) const ACK: Bytes = Bytes::new();
 pub(crate) const HAND_BACK: Bytes = Bytes::from_static(b"-NAK");
 const RESTART_ACK_WAIT: Bytes = Bytes::from_static(b"+WPI");
-
-/// Waits until a delayed NAK may be sent.
-///
-/// The server looks for expired leases only once 10 ms have passed without one, so a steady flow
-/// would put that off for ever. All workers leave it the start of each second.
-pub(crate) async fn observe_truce() {
-    const TRUCE: Duration = Duration::from_millis(40);
-    let into_second = Timestamp::now().subsec_nanosecond().unsigned_abs();
-    if let Some(rest) = TRUCE.checked_sub(Duration::from_nanos(into_second.into())) {
-        tokio::time::sleep(rest).await;
-    }
-}
 
 /// What the server says about a delivery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use taskplane_core::BackendError;
+use taskplane_core::{BackendError, Timestamp};
 use taskplane_nats_support::ApiError;
 
 use crate::backend::{Backend, unavailable, without_doubt};
@@ -107,6 +107,7 @@ impl Backend {
             #[serde(default)]
             total: usize,
             state: StreamState,
+            ts: Timestamp,
         }
 
         let subject = format!("STREAM.INFO.{}", self.layout.stream);
@@ -114,9 +115,11 @@ impl Backend {
         loop {
             let before = all.subjects.len();
             let request = json!({ "subjects_filter": filter, "offset": before });
+            let asked = Timestamp::now();
             let Some(page) = self.ask_stream::<Page>(&subject, &request).await? else {
                 return Ok(all);
             };
+            self.truce.set_clock(asked, page.ts, Timestamp::now());
             all.last_seq = page.state.last_seq;
             all.subjects.extend(page.state.subjects);
             if all.subjects.len() >= page.total || all.subjects.len() == before {

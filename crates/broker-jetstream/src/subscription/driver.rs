@@ -20,7 +20,7 @@ use crate::lane::{Lane, Queue};
 use crate::layout::consumer_name;
 use crate::notices::{self, Notice, RECHECK, backoff};
 use crate::pull::LARGEST_BATCH;
-use crate::receipt::{HAND_BACK, Receipt, observe_truce};
+use crate::receipt::{HAND_BACK, Receipt};
 
 /// How long closing waits for what is on its way.
 const LAST_CALL: Duration = Duration::from_secs(1);
@@ -132,7 +132,7 @@ impl Driver {
         if receipts.is_empty() {
             return;
         }
-        observe_truce().await;
+        self.backend.truce.observe().await;
         for receipt in receipts {
             let renewal = receipt.renewal();
             drop(self.backend.send(receipt.reply, None, renewal).await);

@@ -1,11 +1,14 @@
+use std::collections::HashSet;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use serde_json::Value;
 use taskplane_core::broker::{Delivery, Lease, Subscribe};
-use taskplane_core::{Broker, ErrorKind, InvocationId};
+use taskplane_core::{Broker, ErrorKind, InvocationId, Timestamp};
 
 use crate::support::*;
 
@@ -66,6 +69,32 @@ async fn a_lease_of_a_subscribers_own_expires_while_its_lane_stays_busy() {
         }
     })
     .await;
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn extensions_of_a_subscribers_own_lease_pause_at_the_start_of_each_second() {
+    let site = Site::shared();
+    let (broker, nats) = (site.open().await, site.connect().await);
+    let advisories = format!("$JS.EVENT.ADVISORY.CONSUMER.MSG_NAKED.{}.*", site.stream());
+    let mut naks = nats.client().subscribe(advisories).await.unwrap();
+    nats.ping().await.unwrap();
+    put(&broker, job()).await;
+    let request = Subscribe::new([jobs()]).with_lease(HOUR);
+    let delivery = Worker::with(&broker, request).await.lease(1).await.remove(0);
+    soon(naks.next()).await;
+
+    // One extension may be on its way when a pause begins.
+    let (mut seconds, mut interrupted) = (HashSet::new(), HashSet::new());
+    while seconds.len() < 4 {
+        assert_eq!(broker.extend(&delivery).await.unwrap(), Lease::Held);
+        let nak: Value = serde_json::from_slice(&soon(naks.next()).await.unwrap().payload).unwrap();
+        let at: Timestamp = nak["timestamp"].as_str().unwrap().parse().unwrap();
+        seconds.insert(at.as_second());
+        if (10..30).contains(&at.subsec_millisecond()) {
+            assert!(interrupted.insert(at.as_second()), "a second NAK in one pause, at {at}");
+        }
+    }
 }
 
 #[tokio::test]
