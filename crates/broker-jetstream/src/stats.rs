@@ -29,16 +29,16 @@ impl Backend {
         &self,
         only: Option<&Queue>,
     ) -> Result<Vec<QueueStats>, BackendError> {
+        let state = self.stream_state(&self.layout.ready_filter(only)).await?;
         let mut lanes = BTreeMap::new();
         // A lane has no consumer if it was deleted, or if this group has yet to replay it.
         if self.policy() != RetentionPolicy::Interest {
-            let (stocked, _) = self.stocked_lanes(only).await?;
             let untouched = |(lane, ready)| (lane, Progress { ready, ..Progress::default() });
-            lanes.extend(stocked.into_iter().map(untouched));
+            lanes.extend(self.stock_of(&state).into_iter().map(untouched));
         }
         let mut queues = BTreeMap::new();
         for info in self.consumers_in(only).await? {
-            if info.is_leaderless() {
+            if info.is_leaderless(&state) {
                 return Err(unavailable(format!("the consumer {} has no leader", info.name)));
             }
             let filter = &info.config.filter_subject;

@@ -46,19 +46,27 @@ struct ClusterInfo {
     leader: Option<String>,
 }
 
+/// Without a leader any replica answers, with whatever it has. One that is still setting a consumer
+/// up answers even beside the leader, with zeros and no word of the cluster.
+fn is_leaderless(cluster: Option<&ClusterInfo>, replicated: bool) -> bool {
+    cluster.map_or(replicated, |cluster| cluster.leader.is_none())
+}
+
 impl ConsumerInfo {
-    /// The counts of a consumer without a leader may be anything.
-    pub(crate) fn is_leaderless(&self) -> bool {
-        self.cluster.as_ref().is_some_and(|cluster| cluster.leader.is_none())
+    /// Whether the counts may be anything.
+    pub(crate) fn is_leaderless(&self, stream: &StreamState) -> bool {
+        is_leaderless(self.cluster.as_ref(), stream.replicated)
     }
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 pub(crate) struct StreamState {
     pub last_seq: u64,
     /// How many messages each subject holds.
     #[serde(default)]
     pub subjects: BTreeMap<String, u64>,
+    #[serde(skip)]
+    replicated: bool,
 }
 
 impl Backend {
@@ -107,11 +115,17 @@ impl Backend {
             #[serde(default)]
             total: usize,
             state: StreamState,
+            config: Config,
+            cluster: Option<ClusterInfo>,
             ts: Timestamp,
+        }
+        #[derive(Deserialize)]
+        struct Config {
+            num_replicas: u32,
         }
 
         let subject = format!("STREAM.INFO.{}", self.layout.stream);
-        let mut all = StreamState { last_seq: 0, subjects: BTreeMap::new() };
+        let mut all = StreamState::default();
         loop {
             let before = all.subjects.len();
             let request = json!({ "subjects_filter": filter, "offset": before });
@@ -119,6 +133,13 @@ impl Backend {
             let Some(page) = self.ask_stream::<Page>(&subject, &request).await? else {
                 return Ok(all);
             };
+            all.replicated = page.config.num_replicas > 1;
+            if all.replicated && is_leaderless(page.cluster.as_ref(), true) {
+                return Err(unavailable(format!(
+                    "the stream {} has no leader",
+                    self.layout.stream
+                )));
+            }
             self.truce.set_clock(asked, page.ts, Timestamp::now());
             all.last_seq = page.state.last_seq;
             all.subjects.extend(page.state.subjects);
@@ -147,13 +168,17 @@ impl Backend {
         queue: Option<&Queue>,
     ) -> Result<(BTreeMap<Lane, u64>, u64), BackendError> {
         let state = self.stream_state(&self.layout.ready_filter(queue)).await?;
+        Ok((self.stock_of(&state), state.last_seq))
+    }
+
+    pub(crate) fn stock_of(&self, state: &StreamState) -> BTreeMap<Lane, u64> {
         let mut lanes = BTreeMap::new();
         for (subject, count) in &state.subjects {
             if let Some((lane, _)) = self.layout.parse_lane(subject) {
                 *lanes.entry(lane).or_default() += count;
             }
         }
-        Ok((lanes, state.last_seq))
+        lanes
     }
 
     /// The lanes of these queues that hold a message, or have a consumer of any group.
@@ -187,5 +212,22 @@ impl Backend {
         let names = self.consumer_names().await?;
         let mut groups = names.iter().filter_map(|name| Some(ConsumerName::parse(name)?.group));
         Ok(groups.find(|&group| group != self.config.group).map(str::to_owned))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_zeros_of_a_replica_that_is_setting_a_consumer_up_are_not_believed() {
+        let zero = json!({ "consumer_seq": 0, "stream_seq": 0 });
+        let answer = json!({
+            "name": "c", "config": {}, "delivered": zero, "ack_floor": zero,
+            "num_pending": 0, "num_ack_pending": 0,
+        });
+        let info = ConsumerInfo::deserialize(answer).unwrap();
+        assert!(info.is_leaderless(&StreamState { replicated: true, ..StreamState::default() }));
+        assert!(!info.is_leaderless(&StreamState::default()));
     }
 }

@@ -2,8 +2,9 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use serde_json::Value;
-use taskplane_core::Broker;
+use taskplane_core::{Broker, ErrorKind};
 use taskplane_nats_harness::Cluster;
+use taskplane_testkit::eventually;
 
 use crate::support::*;
 
@@ -38,4 +39,24 @@ async fn killing_the_leader_of_the_stream_or_of_a_consumer_loses_nothing() {
             }
         }
     }
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_replica_without_a_leader_is_not_taken_for_a_stream_that_works() {
+    let mut cluster = Cluster::start();
+    let site = Site::at(cluster.url()).with(|config| config.with_replicas(3));
+    site.open().await;
+    let leader =
+        cluster.node_named(site.stream_info().await["cluster"]["leader"].as_str().unwrap());
+    let survivor = Site { url: cluster.node_url((leader + 1) % 3), ..site };
+    let (broker, nats) = (survivor.open().await, survivor.connect().await);
+    cluster.kill(leader);
+    cluster.kill((leader + 2) % 3);
+
+    let subject = format!("STREAM.INFO.{}", survivor.stream());
+    let answers = async || nats.api::<Value>(&subject, &()).await.is_ok();
+    eventually("the survivor to answer for the stream", answers).await;
+    assert_eq!(broker.ping().await.unwrap_err().kind(), ErrorKind::Unavailable);
+    assert_eq!(broker.retrieve_invocation(None).await.unwrap_err().kind(), ErrorKind::Unavailable);
 }
