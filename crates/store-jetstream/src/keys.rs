@@ -36,18 +36,29 @@ impl JetStreamTaskStore {
             Err(error) if resent || error.kind() == ErrorKind::OutcomeUnknown => {
                 return Err(in_doubt(error));
             }
-            Err(error) => return Err(self.undo_create(&record, error).await),
+            Err(error) => return Err(self.undo_create(&record, &claim, error).await),
         };
         self.remove_loser(&record).await.map_err(in_doubt)?;
         Ok(lost)
     }
 
-    /// `error` says that nothing was created, which is true only once the task is gone.
-    async fn undo_create(&self, record: &Record, error: BackendError) -> BackendError {
-        if let Ok(Some(_)) = self.remove_at(record, record.tip()).await {
+    /// `error` says that nothing was created, which is true only once the task is gone and its key
+    /// does not name it.
+    ///
+    /// [`settle`](Self::settle) may be claiming the key for it. That claims and then looks for the
+    /// task, and this removes the task and then looks at the key, so one of them sees the other.
+    async fn undo_create(
+        &self,
+        record: &Record,
+        claim: &KeyClaim,
+        error: BackendError,
+    ) -> BackendError {
+        if let Ok(Some(_)) = self.remove_at(record, record.tip()).await
+            && !self.release_key(claim).await.is_err_and(|error| error.is_retryable())
+        {
             return error;
         }
-        let message = format!("the task is written, but its key is not claimed: {error}");
+        let message = format!("the task was written, and its key is in doubt: {error}");
         BackendError::new(ErrorKind::OutcomeUnknown, message).with_source(error)
     }
 

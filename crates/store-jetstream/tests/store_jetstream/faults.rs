@@ -54,6 +54,20 @@ async fn a_replay_that_loses_any_reply_leaves_no_twin_unless_it_is_in_doubt() {
 
 #[tokio::test]
 #[ignore = "needs NATS: run cargo xtask test"]
+async fn a_create_that_is_undone_frees_the_key_that_repair_claimed_for_it() {
+    let lossy = Lossy::new(config()).await;
+    let create = Create::new(keyed("key").submitted(now()));
+    // As `settle_key` does when it comes between the task and the claim.
+    let claim = create.record.key_claim().unwrap();
+    let claimed = lossy.direct.claim_idempotency_key(&claim).await.unwrap();
+    assert_eq!(claimed, IdempotencyClaim::Claimed);
+    // The task, the claim, the read of the key.
+    assert_fails(lossy.losing(2, lossy.proxied.create(create)).await, ErrorKind::Unavailable);
+    lossy.direct.add(keyed("key")).await;
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
 async fn repair_removes_the_twin_of_a_submitter_that_died_before_its_claim() {
     let lossy = Lossy::new(config()).await;
     let (first, second) = (keyed("key").submitted(now()), keyed("key").submitted(now()));
