@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use taskplane_core::store::StoredTask;
+use taskplane_core::store::{EventRead, ReadEvents};
 use taskplane_core::{TaskId, TaskRecord};
 
 use crate::backoff::{Backoff, FOLLOWER_PATIENCE};
@@ -92,6 +93,18 @@ impl<O> TaskHandle<O> {
     /// Resumes after the [position](crate::EventItem::position) of the last item seen.
     pub fn events_after(&self, position: u64) -> Events {
         Events::new(TaskHandle::new(self.client.clone(), self.id, self.origin), position)
+    }
+
+    /// The position of the task's latest event. Read up to it for the events so far, or resume
+    /// after it for new ones only.
+    pub async fn last_event_position(&self) -> Result<u64, Error> {
+        self.status().await?;
+        let shared = &self.client.shared;
+        let past_the_end = ReadEvents::new(self.id, u64::MAX);
+        match shared.backoff().retry(|| shared.store.read_events(&past_the_end)).await? {
+            EventRead::Events(batch) => Ok(batch.last_seq),
+            EventRead::Gap(_) | EventRead::NoSuchTask => Err(Error::Gone(self.id)),
+        }
     }
 
     /// Cancels the task at once. See [`Client::cancel`].

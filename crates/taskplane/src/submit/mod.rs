@@ -124,6 +124,12 @@ impl<O> Submit<O> {
         self.set(|draft| draft.task.traceparent = trace::valid(header.as_ref()))
     }
 
+    /// Checks the options and the payload's size without submitting, so that a batch can be refused
+    /// whole. It does no I/O, and does not ask admission.
+    pub fn validate(&self) -> Result<(), Error> {
+        self.check().map(drop)
+    }
+
     pub(crate) fn untyped(self) -> Submit<Json> {
         Submit { client: self.client, draft: self.draft, output: PhantomData }
     }
