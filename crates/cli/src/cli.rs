@@ -1,0 +1,112 @@
+//! The commands, and the options that all of them take.
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+
+use crate::commands::{doctor, events, mend, principal, queues, submit, tasks, worker};
+use crate::nats::NatsOptions;
+use crate::output::Output;
+
+/// Operate taskplane's queues, and run workers in any language
+#[derive(Debug, Parser)]
+#[command(
+    name = "taskplane",
+    version,
+    after_help = "\
+Examples:
+  taskplane worker --task text.shout -- tr a-z A-Z
+  taskplane submit text.shout '\"hello\"' --wait
+
+Exit status:
+  0 success, 1 failure (also of a task waited for), 2 usage, 3 idempotency conflict"
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Print one JSON object per line, in place of tables
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
+
+    #[command(flatten)]
+    nats: NatsOptions,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    Submit(submit::Submit),
+    Worker(worker::Worker),
+    Get(tasks::Get),
+    List(tasks::List),
+    Events(events::Events),
+    Cancel(mend::Cancel),
+    Retry(mend::Retry),
+    /// Show what each queue holds
+    #[command(after_help = "Example:\n  taskplane queues")]
+    Queues,
+    /// Stop every worker from starting tasks of a name; running ones finish
+    #[command(after_help = "Example:\n  taskplane pause mail.send")]
+    Pause(queues::Queue),
+    /// Undo a pause
+    #[command(after_help = "Example:\n  taskplane resume mail.send")]
+    Resume(queues::Queue),
+    Purge(queues::Purge),
+    #[command(subcommand)]
+    Principal(principal::Command),
+    /// Check the server and the namespace's streams, and say what to change
+    #[command(after_help = "Example:\n  taskplane doctor --nats nats://nats.internal:4222")]
+    Doctor,
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(taskplane completions bash)")]
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
+}
+
+impl Cli {
+    pub(crate) async fn run(self) -> Result<()> {
+        let (nats, out) = (&self.nats, &Output::new(self.json));
+        match self.command {
+            Command::Submit(submit) => submit.run(nats, out).await,
+            Command::Worker(worker) => worker.run(nats).await,
+            Command::Get(get) => get.run(nats, out).await,
+            Command::List(list) => list.run(nats, out).await,
+            Command::Events(events) => events.run(nats, out).await,
+            Command::Cancel(cancel) => cancel.run(nats, out).await,
+            Command::Retry(retry) => retry.run(nats, out).await,
+            Command::Queues => queues::show(nats, out).await,
+            Command::Pause(queue) => queue.pause(nats, out).await,
+            Command::Resume(queue) => queue.resume(nats, out).await,
+            Command::Purge(purge) => purge.run(nats, out).await,
+            Command::Principal(command) => command.run(nats, out).await,
+            Command::Doctor => doctor::run(nats, out).await,
+            Command::Completions { shell } => {
+                // The generator panics if it cannot write, so it does not get stdout.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "taskplane", &mut script);
+                out.write(&script)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check_examples(command: &clap::Command, path: &str) {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        assert!(help.starts_with("Example") && help.contains(path), "{path} has no example");
+        for subcommand in command.get_subcommands() {
+            check_examples(subcommand, &format!("{path} {}", subcommand.get_name()));
+        }
+    }
+
+    #[test]
+    fn every_help_has_an_example_of_its_own_command() {
+        Cli::command().debug_assert();
+        check_examples(&Cli::command(), "taskplane");
+    }
+}

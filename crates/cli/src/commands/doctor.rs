@@ -1,0 +1,195 @@
+//! `taskplane doctor`: looks at a deployment, and changes nothing.
+
+use anyhow::{Result, ensure};
+use indicatif::HumanBytes;
+use serde::Serialize;
+use taskplane::jetstream::async_nats::jetstream::stream::{Info, StorageType};
+
+use crate::exit::{Exit, describe};
+use crate::nats::{Deployment, NatsOptions, Part, find_stream};
+use crate::output::{Output, count};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Ok,
+    /// The server does not tell.
+    Unknown,
+    /// It works, but tasks are at risk.
+    Warning,
+    /// It does not work.
+    Failed,
+}
+
+#[derive(Debug, Serialize)]
+struct Finding {
+    check: &'static str,
+    status: Status,
+    detail: String,
+    advice: Option<String>,
+}
+
+impl Finding {
+    fn ok(check: &'static str, detail: impl Into<String>) -> Self {
+        Self { check, status: Status::Ok, detail: detail.into(), advice: None }
+    }
+
+    fn warning(check: &'static str, detail: impl Into<String>, advice: impl Into<String>) -> Self {
+        Self { status: Status::Warning, advice: Some(advice.into()), ..Self::ok(check, detail) }
+    }
+
+    /// The library's errors name the way out themselves.
+    fn failed(check: &'static str, error: &anyhow::Error) -> Self {
+        Self { status: Status::Failed, ..Self::ok(check, describe(error)) }
+    }
+
+    fn print(&self, out: &Output) -> Result<()> {
+        let Self { check, status, detail, advice } = self;
+        let status = format!("{status:?}").to_lowercase();
+        out.either(self, format_args!("{status:7}  {check:10}  {detail}"))?;
+        let mut advice = advice.iter().filter(|_| !out.is_json());
+        advice.try_for_each(|advice| out.line(format_args!("{:21}{advice}", "")))
+    }
+}
+
+pub(crate) async fn run(nats: &NatsOptions, out: &Output) -> Result<()> {
+    let findings = match nats.connect().await {
+        Ok(deployment) => examine(&deployment).await,
+        Err(error) if error.is::<Exit>() => return Err(error),
+        Err(error) => vec![Finding::failed("server", &error)],
+    };
+    findings.iter().try_for_each(|finding| finding.print(out))?;
+    let failed: Vec<_> = findings.iter().filter(|found| found.status == Status::Failed).collect();
+    let details: Vec<_> = failed.iter().map(|finding| finding.detail.as_str()).collect();
+    ensure!(failed.is_empty(), "{}", details.join("; "));
+    Ok(())
+}
+
+async fn examine(deployment: &Deployment) -> Vec<Finding> {
+    let server = deployment.connection.client().server_info();
+    let mut findings = vec![Finding::ok("server", format!("NATS {}", server.version))];
+    findings.push(account(deployment).await.unwrap_or_else(|e| Finding::failed("jetstream", &e)));
+
+    if let Some(absence) = deployment.absence(Part::Tasks).await {
+        let advice = "Check --namespace. If it is right, the first submit or worker sets it up.";
+        findings.push(Finding::warning("streams", absence, advice));
+    }
+    let parts = [Part::Tasks, Part::Queues, Part::Principals];
+    let streams: Vec<_> = parts.into_iter().filter_map(|part| deployment.stream(part)).collect();
+    findings.extend(streams.iter().map(|stream| storage(stream)));
+    findings.extend(
+        settings(deployment).await.unwrap_or_else(|e| Some(Finding::failed("settings", &e))),
+    );
+    findings.extend(
+        set_aside(deployment).await.unwrap_or_else(|e| Some(Finding::failed("streams", &e))),
+    );
+    match &server.cluster {
+        Some(_) => findings.extend(streams.iter().map(|stream| replicas(stream))),
+        None => findings.push(Finding::warning(
+            "replicas",
+            "the server is in no cluster, so losing its disk loses every task",
+            "For production, run three servers and set the namespace up with --replicas 3.",
+        )),
+    }
+    findings.push(sync());
+    findings
+}
+
+async fn account(deployment: &Deployment) -> Result<Finding> {
+    let account = deployment.connection.jetstream().query_account().await?;
+    let detail = format!("enabled, with {} on disk", HumanBytes(account.storage));
+    Ok(match account.limits.max_storage {
+        Some(limit) if is_nearly_full(account.storage, limit) => Finding::warning(
+            "jetstream",
+            format!("{detail} of the {} allowed", HumanBytes(limit.unsigned_abs())),
+            "Raise the account's max_file limit: at the limit, submits are refused.",
+        ),
+        _ => Finding::ok("jetstream", detail),
+    })
+}
+
+fn storage(stream: &Info) -> Finding {
+    let Info { config, state, .. } = stream;
+    let (messages, bytes) = (count(state.messages, "message"), HumanBytes(state.bytes));
+    let detail = format!("{} holds {messages} in {bytes}", config.name);
+    if is_nearly_full(state.bytes, config.max_bytes)
+        || is_nearly_full(state.messages, config.max_messages)
+    {
+        let advice = "Raise its max_bytes or max_msgs: at the limit, submits are refused.";
+        Finding::warning("streams", format!("{detail}, near its limit"), advice)
+    } else if config.storage == StorageType::Memory {
+        let advice = "If tasks must outlast a restart, use a namespace with file storage.";
+        Finding::warning("streams", format!("{detail}, in memory only"), advice)
+    } else {
+        Finding::ok("streams", detail)
+    }
+}
+
+/// A limit that is not positive is none.
+fn is_nearly_full(used: u64, limit: i64) -> bool {
+    limit > 0 && used >= limit.unsigned_abs() / 5 * 4
+}
+
+/// Opening a back end checks its stream, but would also create a missing one.
+async fn settings(deployment: &Deployment) -> Result<Option<Finding>> {
+    if deployment.stream(Part::Principals).is_some() {
+        deployment.principals().await?;
+    }
+    Ok(match (deployment.stream(Part::Tasks), deployment.stream(Part::Queues)) {
+        (Some(_), Some(_)) => {
+            deployment.runtime(None).await?.ping().await?;
+            Some(Finding::ok("settings", "the streams' settings suit taskplane"))
+        }
+        (Some(_), None) => Some(Finding::warning(
+            "streams",
+            "the stream of queues is missing",
+            "Start a worker: it makes the stream again, and queues the waiting tasks.",
+        )),
+        (None, _) => None,
+    })
+}
+
+async fn set_aside(deployment: &Deployment) -> Result<Option<Finding>> {
+    let name = deployment.namespace.stream("aside");
+    let stream = find_stream(&deployment.connection, name.clone()).await?;
+    Ok(stream.filter(|stream| stream.state.messages > 0).map(|stream| {
+        Finding::warning(
+            "streams",
+            format!(
+                "{name} holds {} that no worker could read",
+                count(stream.state.messages, "message")
+            ),
+            format!("See who sent them with `nats stream view {name}`, then purge that stream."),
+        )
+    }))
+}
+
+fn replicas(stream: &Info) -> Finding {
+    let (name, copies) = (&stream.config.name, stream.config.num_replicas);
+    let detail = format!("{name} has {}", count(copies as u64, "replica"));
+    let peers = stream.cluster.iter().flat_map(|cluster| &cluster.replicas);
+    let behind: Vec<_> =
+        peers.filter(|peer| peer.offline || !peer.current).map(|peer| &*peer.name).collect();
+    if stream.cluster.as_ref().is_some_and(|cluster| cluster.leader.is_none()) {
+        let advice = "Bring back the servers that hold it: it needs more than half of them.";
+        let finding = Finding::warning("replicas", format!("{detail} and no leader"), advice);
+        Finding { status: Status::Failed, ..finding }
+    } else if copies < 3 {
+        let advice = format!("Run `nats stream edit {name} --replicas 3`.");
+        Finding::warning("replicas", format!("{detail}, so it stops if a server does"), advice)
+    } else if !behind.is_empty() {
+        let advice = format!("Check {}: offline or behind.", behind.join(" and "));
+        Finding::warning("replicas", format!("{detail}, not all of them current"), advice)
+    } else {
+        Finding::ok("replicas", detail)
+    }
+}
+
+/// The setting is shown only to the system account, which has no JetStream and so no tasks.
+fn sync() -> Finding {
+    let detail = "an ordinary account cannot see sync_interval; by default, power loss can take \
+                  two minutes of accepted tasks";
+    let advice = "Look for \"sync_always\": true at /jsz on each server's monitoring port. To get \
+                  it, set `jetstream { sync_interval: always }`, which slows writes.";
+    Finding { status: Status::Unknown, ..Finding::warning("sync", detail, advice) }
+}

@@ -1,0 +1,103 @@
+//! `taskplane cancel` and `taskplane retry`.
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use futures_util::{StreamExt, stream};
+use taskplane::{Error, Runtime, TaskFilter, TaskId, TaskName, TaskState};
+
+use super::submit::print_accepted;
+use super::tasks::Pages;
+use crate::admission::AdmissionOption;
+use crate::nats::{NatsOptions, Part};
+use crate::output::{Output, count, note};
+
+/// How many retries are in flight at once.
+const WINDOW: usize = 32;
+
+/// Cancel a task, whether it waits or runs
+#[derive(Debug, Args)]
+#[command(after_help = "Example:\n  taskplane cancel 0198c5a2-7b1e-7c3a-9f10-5d2e8a4b6c70")]
+pub(crate) struct Cancel {
+    /// The task's id
+    id: TaskId,
+}
+
+impl Cancel {
+    pub(crate) async fn run(self, nats: &NatsOptions, out: &Output) -> Result<()> {
+        let task = nats.existing_runtime().await?.cancel(self.id).await?;
+        let (id, state) = (task.id(), task.state());
+        out.either(&*task, format_args!("{id} {state}"))?;
+        ensure!(state == TaskState::Canceled, "task {id} had already ended, and stays {state}");
+        Ok(())
+    }
+}
+
+/// Submit failed tasks again, as new tasks, and print the new ids
+///
+/// Retrying one task twice gives the same new task.
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Examples:
+  taskplane retry 0198c5a2-7b1e-7c3a-9f10-5d2e8a4b6c70
+  taskplane retry --failed --name mail.send")]
+pub(crate) struct Retry {
+    /// The failed task's id
+    #[arg(required_unless_present = "failed", conflicts_with_all = ["failed", "name"])]
+    id: Option<TaskId>,
+
+    /// Retry every failed task of a name
+    #[arg(long, requires = "name")]
+    failed: bool,
+
+    /// The name, for --failed
+    #[arg(long, requires = "failed")]
+    name: Option<TaskName>,
+
+    #[command(flatten)]
+    admission: AdmissionOption,
+}
+
+impl Retry {
+    pub(crate) async fn run(self, nats: &NatsOptions, out: &Output) -> Result<()> {
+        let deployment = nats.connect().await?.require(Part::Tasks).await?;
+        let runtime = deployment.runtime(self.admission.load(&deployment, None).await?).await?;
+        match (self.id, self.name) {
+            (Some(id), _) => print_accepted(&runtime.retry(id).await?, out).await,
+            (None, Some(name)) => retry_all(&runtime, name, out).await,
+            (None, None) => unreachable!("clap requires one of them"),
+        }
+    }
+}
+
+/// The walk goes back in time, so it never meets a retry of its own that has failed in its turn.
+async fn retry_all(runtime: &Runtime, name: TaskName, out: &Output) -> Result<()> {
+    let filter = TaskFilter::default().with_state(TaskState::Failed).with_name(name);
+    let mut pages = Pages::new(runtime, filter, usize::MAX);
+    let (mut retried, mut earlier, mut refused) = (0, 0, 0);
+    while let Some(page) = pages.next().await? {
+        let retries = page.iter().map(|task| async { (task.id(), runtime.retry(task.id()).await) });
+        let mut retries = stream::iter(retries).buffered(WINDOW);
+        while let Some((id, outcome)) = retries.next().await {
+            match outcome {
+                Ok(handle) if !handle.is_replay() => {
+                    retried += 1;
+                    print_accepted(&handle, out).await?;
+                }
+                Ok(_) | Err(Error::Gone(_)) => earlier += 1,
+                Err(error @ (Error::Backend(_) | Error::OutcomeUnknown { .. })) => {
+                    let again = "it is safe to run this again";
+                    return Err(error).context(format!("stopped at task {id}; {again}"));
+                }
+                Err(error) => {
+                    refused += 1;
+                    note!("task {id}: {error}");
+                }
+            }
+        }
+    }
+    note!("retried {}; {earlier} already retried", count(retried, "task"));
+    if refused > 0 {
+        bail!("{} could not be retried", count(refused, "task"));
+    }
+    Ok(())
+}

@@ -1,0 +1,163 @@
+//! `taskplane submit`.
+
+use std::io::IsTerminal;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use taskplane::{
+    IdempotencyKey, Json, Principal, Priority, RetryPolicy, Runtime, TaskHandle, TaskName,
+};
+
+use super::batch::Batch;
+use crate::admission::AdmissionOption;
+use crate::batch_file::{BatchFile, read_text};
+use crate::exit::Exit;
+use crate::nats::NatsOptions;
+use crate::output::{Output, note};
+use crate::values;
+
+/// Submit a task, or a file of them, and print the ids
+#[derive(Debug, Args)]
+#[command(after_help = r#"Examples:
+  taskplane submit mail.send '{"to":"ada@example.com"}' --key welcome-ada
+  taskplane submit reports.render - --timeout 90s --wait < report.json
+  taskplane submit mail.send --batch mails.jsonl --key-field id"#)]
+pub(crate) struct Submit {
+    #[command(flatten)]
+    template: Template,
+
+    /// The payload, or - to read it from stdin [default: null]
+    #[arg(value_name = "JSON", allow_negative_numbers = true)]
+    payload: Option<String>,
+
+    /// Make the submit safe to repeat: the same key and payload give the same task
+    #[arg(long)]
+    key: Option<IdempotencyKey>,
+
+    /// Wait for the task to end, and print its result
+    #[arg(long)]
+    wait: bool,
+
+    /// Submit one task for each line of JSON in this file, or in stdin for -
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["payload", "key", "wait"])]
+    batch: Option<PathBuf>,
+
+    /// Take each line's key from this field, which makes it safe to run the batch again
+    #[arg(long, value_name = "FIELD", requires = "batch")]
+    #[arg(conflicts_with_all = ["payload", "key", "wait"])]
+    key_field: Option<String>,
+
+    #[command(flatten)]
+    admission: AdmissionOption,
+}
+
+/// What all the tasks of one command have in common.
+#[derive(Debug, Args)]
+pub(super) struct Template {
+    /// The kind of work, such as mail.send or python::reports.render
+    name: TaskName,
+
+    /// Who owns the task
+    #[arg(long, default_value_t)]
+    principal: Principal,
+
+    /// Start no sooner than this from now, such as 90s or 1h30m
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    delay: Option<Duration>,
+
+    /// high, normal or low
+    #[arg(long, default_value_t)]
+    priority: Priority,
+
+    /// How many attempts may fail before the task does [default: the worker's, usually 5]
+    #[arg(long, value_name = "N")]
+    attempts: Option<NonZeroU32>,
+
+    /// How long one attempt may run [default: the worker's, usually no limit]
+    #[arg(long, value_name = "DURATION", value_parser = values::positive_duration)]
+    timeout: Option<Duration>,
+}
+
+impl Template {
+    pub(super) fn prepare(
+        &self,
+        runtime: &Runtime,
+        payload: Json,
+        key: Option<&IdempotencyKey>,
+    ) -> taskplane::Submit<Json> {
+        let mut submit = runtime.submit_json(&self.name, payload);
+        submit = submit.principal(&self.principal).priority(self.priority);
+        if let Some(key) = key {
+            submit = submit.idempotency_key(key);
+        }
+        if let Some(delay) = self.delay {
+            submit = submit.delay(delay);
+        }
+        if let Some(attempts) = self.attempts {
+            submit = submit.retry_policy(RetryPolicy::attempts(attempts.get()));
+        }
+        if let Some(timeout) = self.timeout {
+            submit = submit.timeout(timeout);
+        }
+        submit
+    }
+}
+
+impl Submit {
+    pub(crate) async fn run(self, nats: &NatsOptions, out: &Output) -> Result<()> {
+        let Self { template, .. } = &self;
+        let connect = self.admission.runtime(nats, Some(&template.principal));
+        if let Some(path) = &self.batch {
+            let file = BatchFile::open(path)?;
+            let key_field = self.key_field.as_deref();
+            return Batch { runtime: connect.await?, template, key_field }.run(file, out).await;
+        }
+        let payload = self.payload()?;
+        let handle = template.prepare(&connect.await?, payload, self.key.as_ref()).await?;
+        if handle.is_replay() {
+            note!("this key has already made task {}", handle.id());
+        }
+        if self.wait { wait(&handle, out).await } else { print_accepted(&handle, out).await }
+    }
+
+    fn payload(&self) -> Result<Json> {
+        match self.payload.as_deref().unwrap_or("null") {
+            "-" => read_text(std::io::stdin())
+                .and_then(|text| Ok(Json::parse(&text)?))
+                .context("cannot read the payload from stdin"),
+            text => Json::parse(text).map_err(|invalid| {
+                let hint = r#"quote the payload for the shell, as in '{"to":"ada"}' or '"text"'"#;
+                Exit::Usage(format!("{invalid}; {hint}")).into()
+            }),
+        }
+    }
+}
+
+/// Prints the task's id, or under `--json` all of it.
+pub(super) async fn print_accepted(handle: &TaskHandle<Json>, out: &Output) -> Result<()> {
+    if !out.is_json() {
+        return out.line(handle.id());
+    }
+    let accepted = || format!("task {} was accepted, but cannot be shown", handle.id());
+    out.json(&*handle.status().await.with_context(accepted)?)
+}
+
+async fn wait(handle: &TaskHandle<Json>, out: &Output) -> Result<()> {
+    if std::io::stderr().is_terminal() {
+        note!("waiting for task {}; Ctrl-C leaves it running", handle.id());
+    }
+    let waiting = || format!("stopped waiting for task {}", handle.id());
+    let task = handle.finished().await.with_context(waiting)?;
+    if out.is_json() {
+        out.json(&*task)?;
+    }
+    match task.result() {
+        Some(_) if out.is_json() => Ok(()),
+        Some(result) => out.line(result),
+        // The library has the words for each way of ending without a result.
+        None => Ok(handle.result().await.map(drop)?),
+    }
+}

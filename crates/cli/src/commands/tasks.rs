@@ -1,0 +1,153 @@
+//! `taskplane get` and `taskplane list`.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use anyhow::Result;
+use clap::Args;
+use taskplane::{
+    ListTasks, Principal, Runtime, TaskFilter, TaskId, TaskName, TaskRecord, TaskState,
+};
+
+use crate::nats::{NatsOptions, Part};
+use crate::output::{Output, note, time};
+use crate::table::{Table, shortened};
+use crate::values::show_duration;
+
+/// A page holds whole payloads and results, so this bounds memory too.
+const PAGE_SIZE: usize = 200;
+
+/// Show one task
+#[derive(Debug, Args)]
+#[command(after_help = "Example:\n  taskplane get 0198c5a2-7b1e-7c3a-9f10-5d2e8a4b6c70 --json")]
+pub(crate) struct Get {
+    /// The task's id
+    id: TaskId,
+}
+
+impl Get {
+    pub(crate) async fn run(self, nats: &NatsOptions, out: &Output) -> Result<()> {
+        let task = nats.existing_runtime().await?.get(self.id).await?;
+        if out.is_json() {
+            return out.json(&*task);
+        }
+        fields(&task).try_for_each(|(label, value)| out.line(format_args!("{label:10} {value}")))
+    }
+}
+
+fn fields(task: &TaskRecord) -> impl Iterator<Item = (&'static str, String)> {
+    let attempts = match task.retry_policy() {
+        Some(policy) => format!("{} of {}", task.attempts(), policy.max_attempts()),
+        None => task.attempts().to_string(),
+    };
+    let fields = [
+        ("id", Some(task.id().to_string())),
+        ("name", Some(task.name().to_string())),
+        ("state", Some(task.state().to_string())),
+        ("attempts", Some(attempts)),
+        ("principal", Some(task.principal().to_string())),
+        ("priority", Some(task.priority().to_string())),
+        ("key", task.idempotency_key().map(ToString::to_string)),
+        ("retry of", task.retry_of().map(|id| id.to_string())),
+        ("timeout", task.timeout().map(show_duration)),
+        ("created", Some(time(task.created_at()))),
+        ("updated", Some(time(task.updated_at()))),
+        ("due", (task.state() == TaskState::Submitted).then(|| time(task.due_at()))),
+        ("payload", Some(task.payload().to_string())),
+        ("result", task.result().map(ToString::to_string)),
+    ];
+    let errors = task.errors().iter().map(|failure| {
+        ("error", format!("attempt {} at {}: {failure}", failure.attempt, time(failure.at)))
+    });
+    fields.into_iter().filter_map(|(label, value)| Some((label, value?))).chain(errors)
+}
+
+/// List tasks, the most recently changed first
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Examples:
+  taskplane list --state failed --name mail.send
+  taskplane list --all --json")]
+pub(crate) struct List {
+    /// Only tasks in this state: submitted, working, completed, failed, canceled or rejected
+    #[arg(long)]
+    state: Option<TaskState>,
+
+    /// Only tasks of this name
+    #[arg(long)]
+    name: Option<TaskName>,
+
+    /// Only this principal's tasks
+    #[arg(long)]
+    principal: Option<Principal>,
+
+    /// How many tasks at most
+    #[arg(long, value_name = "N", default_value = "50")]
+    limit: NonZeroUsize,
+
+    /// Every task that matches, however many
+    #[arg(long, conflicts_with = "limit")]
+    all: bool,
+}
+
+impl List {
+    pub(crate) async fn run(self, nats: &NatsOptions, out: &Output) -> Result<()> {
+        let Some(deployment) = nats.connect().await?.unless_absent(Part::Tasks).await else {
+            return Ok(());
+        };
+        let runtime = deployment.runtime(None).await?;
+        let mut filter = TaskFilter::default();
+        (filter.state, filter.name, filter.principal) = (self.state, self.name, self.principal);
+        let limit = if self.all { usize::MAX } else { self.limit.get() };
+
+        let header = ["ID", "NAME", "STATE", "ATTEMPTS", "UPDATED", "RESULT OR ERROR"];
+        let (mut table, mut pages) = (Table::new(out, header), Pages::new(&runtime, filter, limit));
+        while !out.is_closed()
+            && let Some(page) = pages.next().await?
+        {
+            table.print(page.iter().map(Arc::as_ref), row)?;
+        }
+        if pages.left == limit {
+            note!("no task matches");
+        } else if pages.left == 0 && pages.request.is_some() {
+            note!("these are the latest {limit}; --all lists every one");
+        }
+        Ok(())
+    }
+}
+
+fn row(task: &TaskRecord) -> [String; 6] {
+    let error = || task.errors().last().map(|failure| failure.message.as_str());
+    [
+        task.id().to_string(),
+        task.name().to_string(),
+        task.state().to_string(),
+        task.attempts().to_string(),
+        time(task.updated_at()),
+        shortened(task.result().map(|result| result.as_str()).or_else(error).unwrap_or_default()),
+    ]
+}
+
+/// A walk over the tasks that match a filter. A short or empty page does not end it.
+pub(super) struct Pages<'a> {
+    runtime: &'a Runtime,
+    /// `None` after the last page.
+    request: Option<ListTasks>,
+    /// How many more tasks are wanted.
+    left: usize,
+}
+
+impl<'a> Pages<'a> {
+    pub(super) fn new(runtime: &'a Runtime, filter: TaskFilter, limit: usize) -> Self {
+        Self { runtime, request: Some(ListTasks::new(filter)), left: limit }
+    }
+
+    pub(super) async fn next(&mut self) -> Result<Option<Vec<Arc<TaskRecord>>>> {
+        let Some(request) = self.request.take_if(|_| self.left > 0) else { return Ok(None) };
+        let request = request.with_page_size(self.left.min(PAGE_SIZE).try_into()?);
+        let page = self.runtime.list(request.clone()).await?;
+        self.request = page.next_page_token.map(|token| request.with_page_token(token));
+        self.left = self.left.saturating_sub(page.tasks.len());
+        Ok(Some(page.tasks))
+    }
+}

@@ -1,0 +1,40 @@
+#![doc = include_str!("../README.md")]
+
+#[cfg(not(unix))]
+compile_error!("the taskplane command needs a Unix system; on Windows, use WSL");
+
+mod admission;
+mod batch_file;
+mod cli;
+mod commands;
+mod exit;
+mod nats;
+mod output;
+mod program;
+mod signals;
+mod table;
+mod values;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+
+use crate::cli::Cli;
+
+fn main() -> ExitCode {
+    // Kept from clap, which would offer even a hidden subcommand in completions.
+    if std::env::args_os().nth(1).is_some_and(|first| first == program::supervisor::COMMAND) {
+        return exit::report(program::supervisor::main(std::env::args_os().skip(2).collect()));
+    }
+    match Cli::try_parse() {
+        Ok(cli) => exit::report(run(cli)),
+        Err(error) => exit::report_arguments(&error),
+    }
+}
+
+fn run(cli: Cli) -> Result<()> {
+    output::start_log();
+    let runtime = tokio::runtime::Runtime::new().context("cannot start the async runtime")?;
+    runtime.block_on(cli.run())
+}

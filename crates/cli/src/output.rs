@@ -1,0 +1,125 @@
+//! All that the command prints: data to stdout, the rest to stderr, and no control character raw.
+
+use std::borrow::Cow;
+use std::fmt::{Display, Write as _};
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use taskplane::Timestamp;
+
+/// Prints one line to stderr. Unlike `eprintln!`, it escapes its text and survives a closed pipe.
+macro_rules! note {
+    ($($format:tt)+) => { $crate::output::write_note(&format!($($format)+)) };
+}
+pub(crate) use note;
+
+pub(crate) fn write_note(text: &str) {
+    // There is nowhere left to report that stderr has failed.
+    let _ = io::stderr().write_all(format!("{}\n", printable(text)).as_bytes());
+}
+
+/// Sends the library's warnings to stderr.
+pub(crate) fn start_log() {
+    tracing_subscriber::fmt()
+        .with_max_level(tracing::Level::WARN)
+        .with_target(false)
+        .with_writer(|| LogLine)
+        .init();
+}
+
+/// The subscriber writes each record whole.
+struct LogLine;
+
+impl Write for LogLine {
+    fn write(&mut self, record: &[u8]) -> io::Result<usize> {
+        write_note(String::from_utf8_lossy(record).trim_end());
+        Ok(record.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Standard output. Once its reader has gone, what is written is dropped, so that a command that
+/// changes things still does all of its work.
+#[derive(Debug)]
+pub(crate) struct Output {
+    json: bool,
+    closed: AtomicBool,
+}
+
+impl Output {
+    pub(crate) fn new(json: bool) -> Self {
+        Self { json, closed: AtomicBool::new(false) }
+    }
+
+    pub(crate) fn is_json(&self) -> bool {
+        self.json
+    }
+
+    /// Whether nobody reads any more, so that a command that only looks can stop.
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closed.load(Relaxed)
+    }
+
+    /// Prints `value` under `--json`, and else `text`.
+    pub(crate) fn either(&self, value: &impl Serialize, text: impl Display) -> Result<()> {
+        if self.json { self.json(value) } else { self.line(text) }
+    }
+
+    pub(crate) fn json(&self, value: &impl Serialize) -> Result<()> {
+        self.line(serde_json::to_string(value)?)
+    }
+
+    pub(crate) fn line(&self, text: impl Display) -> Result<()> {
+        self.write(format!("{}\n", printable(&text.to_string())).as_bytes())
+    }
+
+    /// Prints text of our own as it is.
+    pub(crate) fn write(&self, bytes: &[u8]) -> Result<()> {
+        if self.is_closed() {
+            return Ok(());
+        }
+        match io::stdout().write_all(bytes) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                self.closed.store(true, Relaxed);
+                Ok(())
+            }
+            written => written.context("cannot write to stdout"),
+        }
+    }
+}
+
+/// Escapes what could drive a terminal or reorder a line. The escapes are JSON's, so compact JSON
+/// keeps its value.
+pub(crate) fn printable(text: &str) -> Cow<'_, str> {
+    let is_control =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(is_control) {
+        return text.into();
+    }
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            '\n' | '\r' | '\t' => escaped.extend(c.escape_default()),
+            c if is_control(c) => {
+                write!(escaped, "\\u{:04x}", u32::from(c)).expect("a String takes any text");
+            }
+            c => escaped.push(c),
+        }
+    }
+    escaped.into()
+}
+
+/// A time for people: UTC, to the second.
+pub(crate) fn time(at: Timestamp) -> String {
+    format!("{at:.0}")
+}
+
+/// `1 task`, `2 tasks`.
+pub(crate) fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

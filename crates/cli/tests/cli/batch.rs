@@ -1,0 +1,124 @@
+//! `submit --batch`.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use rustix::process::Signal;
+use serde_json::json;
+use taskplane::Runtime;
+
+use crate::rig::{Process, Rig, column};
+
+const BATCH: &str = "submit job --batch batch.jsonl --key-field id";
+
+fn numbered(lines: usize) -> String {
+    (0..lines).map(|id| format!("{{\"id\":{id}}}\n")).collect()
+}
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn a_batch_gives_the_same_tasks_however_it_was_saved() {
+    let rig = Rig::new();
+    let lines = [r#"{"id":"é🦀"}"#, r#"{"id":12345678901234567890123}"#, r#"{"id":1.50}"#];
+    rig.write("batch.jsonl", lines.join("\n") + "\n");
+    let ids = rig.run(BATCH).exits(0, "submitted 3 tasks").lines();
+    let tasks: Vec<_> = ids.iter().map(|id| rig.task_when(id, "submitted")).collect();
+    assert_eq!(
+        column(&tasks, "idempotency_key"),
+        json!(["é🦀", "12345678901234567890123", "1.50"])
+    );
+
+    let messy = format!("\u{feff}{}", lines.join("\r\n\r\n"));
+    let utf16 = |order: fn(u16) -> [u8; 2]| messy.encode_utf16().flat_map(order).collect();
+    for bytes in [messy.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+        rig.write("batch.jsonl", bytes);
+        assert_eq!(rig.run(BATCH).exits(0, "3 already submitted").lines(), ids);
+    }
+    for pipe in ["-", "/dev/stdin"] {
+        let piped =
+            rig.run_with(&format!("submit job --batch {pipe} --key-field id --json"), &messy);
+        let accepted = piped.ok().json();
+        assert_eq!(
+            [column(&accepted, "id"), column(&accepted, "line")],
+            [json!(ids), json!([1, 3, 5])]
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn bad_lines_are_named_before_anything_is_submitted() {
+    let rig = Rig::new();
+    let huge = format!(r#"{{"id":"{}"}}"#, "x".repeat(256));
+    let oversized = format!(r#"{{"id":"big","x":"{}"}}"#, "x".repeat(300_000));
+    let bad = ["", r#"{"id":"#, "{}", "[1]", r#"{"id":null}"#, &huge, &oversized];
+    let ran = rig.run_with("submit job --batch - --key-field id", numbered(500) + &bad.join("\n"));
+    let ran = ran.exits(1, "nothing was submitted: found 6 bad lines");
+    for named in [
+        "line 502: invalid JSON",
+        "line 503: it has no field \"id\"",
+        "line 504: --key-field needs each payload to be an object",
+        "line 505: its field \"id\" is neither",
+        "line 506: invalid idempotency key",
+        "line 507: the payload is",
+    ] {
+        assert!(ran.stderr.contains(named), "{ran:?}");
+    }
+    assert!(ran.stdout.is_empty() && rig.json("list").is_empty());
+    rig.run(BATCH).exits(1, "cannot read batch.jsonl");
+}
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn a_conflict_is_named_and_the_other_lines_are_submitted() {
+    let rig = Rig::new();
+    rig.line("submit job --key 1");
+    rig.write("batch.jsonl", numbered(3));
+    let ran = rig.run(&format!("{BATCH} --json")).exits(3, "line 2: idempotency key");
+    assert_eq!(column(&ran.json(), "line"), json!([1, 3]));
+}
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn a_batch_is_submitted_whole_although_nobody_reads_the_ids() {
+    let rig = Rig::new();
+    rig.write("batch.jsonl", numbered(300));
+    rig.run_unread(BATCH).exits(0, "submitted 300 tasks");
+    assert_eq!(rig.json("queues")[0]["ready"], 300);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn an_interrupted_batch_that_is_run_again_makes_no_task_twice() {
+    const LINES: usize = 3_000;
+    let rig = Rig::new();
+    rig.write("batch.jsonl", numbered(LINES));
+    // The ids do not fit in a pipe, so a command whose reader waits cannot finish first.
+    let interrupt = |signal, after: usize| {
+        let (reader, writer) = std::io::pipe().unwrap();
+        let process = Process::start_with(&mut rig.command(BATCH), Some(writer.into()));
+        let mut ids = std::io::BufRead::lines(std::io::BufReader::new(reader)).map(Result::unwrap);
+        let mut printed: Vec<_> = ids.by_ref().take(after).collect();
+        process.signal(signal);
+        printed.extend(ids);
+        (printed, process.wait())
+    };
+    let (first, ran) = interrupt(Signal::INT, 1);
+    ran.exits(1, &format!("stopped after line {}", first.len()));
+    assert_eq!(rig.json("list --all").len(), first.len());
+    let (second, _) = interrupt(Signal::KILL, 600);
+
+    let ids = rig.run(BATCH).ok().lines();
+    assert!(ids.starts_with(&first) && ids.starts_with(&second));
+    assert_eq!(BTreeSet::from_iter(&ids).len(), LINES);
+
+    // SIGKILL can leave records that never got their key. A worker removes those without running them.
+    let builder = Runtime::builder().namespace(&rig.namespace);
+    let runtime = builder.maintenance_interval(Duration::from_millis(200)).connect(&rig.url).await;
+    let worker = runtime.unwrap().worker().register_json("job", async |payload, _| Ok(payload));
+    let worker = worker.concurrency(128).start().await.unwrap();
+    tokio::time::timeout(Duration::from_secs(60), worker.run_until_idle()).await.unwrap().unwrap();
+    let tasks = rig.json("list --all");
+    let listed = tasks.iter().map(|task| task["id"].as_str().unwrap().to_owned());
+    assert_eq!(BTreeSet::from_iter(listed), BTreeSet::from_iter(ids));
+}

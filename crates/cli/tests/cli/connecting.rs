@@ -1,0 +1,132 @@
+//! Servers, credentials and namespaces, and what `doctor` says of them.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use taskplane::Runtime;
+use taskplane::jetstream::{
+    Connection, JetStreamBroker, JetStreamBrokerConfig, Storage, StreamRetentionConfig,
+};
+use taskplane_nats_harness::{Cluster, Proxy, Server, tls_file};
+
+use crate::rig::{Process, Rig, UNKNOWN_ID, column};
+
+fn findings(findings: &[Value], check: &str) -> Value {
+    let of_check: Vec<_> =
+        findings.iter().filter(|found| found["check"] == check).cloned().collect();
+    column(&of_check, "status")
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_mistyped_namespace_is_named_and_not_created() {
+    let server = Server::start();
+    let rig = Rig::at(server.url());
+    rig.run("submit job --namespace billing").exits(0, "set up namespace `billing`");
+
+    for words in ["list", "queues", "principal list"] {
+        assert_eq!(rig.run(words).exits(0, "others on this server include billing").stdout, "");
+    }
+    let with_id = ["get", "events", "cancel", "retry"].map(|words| format!("{words} {UNKNOWN_ID}"));
+    let others = ["resume job", "purge job --yes", "principal revoke acme"];
+    for words in with_id.iter().map(String::as_str).chain(others) {
+        rig.run(words).exits(1, "has never had");
+    }
+    assert_eq!(findings(&rig.json("doctor"), "streams"), json!(["warning"]));
+
+    let connection = Connection::connect(&rig.url).await.unwrap();
+    assert_eq!(connection.jetstream().query_account().await.unwrap().streams, 2);
+}
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn each_kind_of_credentials_signs_in_and_none_is_printed() {
+    let by_token = Server::builder().token("s3cret").start();
+    let rig = Rig::at(by_token.url());
+    rig.run("submit job --token s3cret").ok();
+    rig.run("queues --creds missing.creds").exits(1, "missing.creds");
+    assert!(!rig.run("queues --token wr0ng").exits(1, "credentials").stderr.contains("wr0ng"));
+    let help = Process::start(rig.command("get --help").env("NATS_TOKEN", "s3cret")).wait().ok();
+    assert!(help.stdout.contains("NATS_TOKEN") && !help.stdout.contains("s3cret"));
+
+    let by_password = Server::builder().user_and_password("ada", "pw").mutual_tls().start();
+    let mut command =
+        rig.command(&format!("--user ada submit job --password pw --nats {}", by_password.url()));
+    for (option, file) in
+        [("--tls-ca", "ca.pem"), ("--tls-cert", "client.pem"), ("--tls-key", "client-key.pem")]
+    {
+        command.arg(option).arg(tls_file(file));
+    }
+    Process::start(&mut command).wait().ok();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn queues_that_a_service_set_up_in_its_own_way_are_used_as_they_are() {
+    let rig = Rig::new();
+    let connection = Connection::connect(&rig.url).await.unwrap();
+    let config = JetStreamBrokerConfig::default()
+        .with_namespace(rig.namespace.parse().unwrap())
+        .with_retention(StreamRetentionConfig::Interest)
+        .with_storage(Storage::Memory)
+        .with_group("billing");
+    let broker = Arc::new(JetStreamBroker::open(connection.clone(), config).await.unwrap());
+    let builder = Runtime::builder().namespace(&rig.namespace).broker(broker);
+    let _service = builder.connect_with(connection).await.unwrap();
+
+    let _worker = rig.worker("--group billing", "echo 1");
+    assert_eq!(rig.line("submit job --wait --group billing"), "1");
+    assert_eq!(findings(&rig.json("doctor --group billing"), "streams"), json!(["ok", "warning"]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn doctor_passes_a_sound_namespace_and_fails_a_stream_that_could_lose_tasks() {
+    let rig = Rig::new();
+    rig.line("submit job");
+    let found = rig.json("doctor");
+    let checks = ["server", "jetstream", "streams", "streams", "settings", "replicas", "sync"];
+    assert_eq!(column(&found, "check"), json!(checks));
+    assert_eq!(
+        column(&found, "status"),
+        json!(["ok", "ok", "ok", "ok", "ok", "warning", "unknown"])
+    );
+    assert!(rig.run("doctor").ok().stdout.contains("sync_interval: always"));
+
+    let connection = Connection::connect(&rig.url).await.unwrap();
+    let stream = connection.jetstream().get_stream(format!("TP_{}__store", rig.namespace)).await;
+    let mut config = stream.unwrap().cached_info().config.clone();
+    config.max_age = std::time::Duration::from_secs(3600);
+    connection.update_stream(&config).await.unwrap();
+    let ran = rig.run("doctor --json").exits(1, "max_age");
+    assert_eq!(findings(&ran.json(), "settings"), json!(["failed"]));
+}
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn doctor_says_what_to_change_about_an_unfit_server() {
+    let old = Proxy::claiming_version(&taskplane_nats_harness::url(), "2.10.27");
+    let ran = Rig::at(old.url()).run("doctor --json").exits(1, "upgrade it to 2.12");
+    assert_eq!(findings(&ran.json(), "server"), json!(["failed"]));
+
+    let mut plain = Server::builder().without_jetstream().start();
+    let rig = Rig::at(plain.url());
+    rig.run("doctor").exits(1, "--jetstream");
+    plain.kill();
+    rig.run("doctor").exits(1, "cannot reach NATS");
+}
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn doctor_wants_three_replicas_in_a_cluster() {
+    let cluster = Cluster::start();
+    let rig = Rig::at(cluster.url());
+    rig.line("submit job --namespace thin");
+    let thin = rig.run("doctor --namespace thin").ok().stdout;
+    assert!(thin.contains("nats stream edit TP_thin__store --replicas 3"), "{thin}");
+
+    rig.line("submit job --replicas 3");
+    rig.run("principal grant acme").ok();
+    let replicated = || findings(&rig.json("doctor"), "replicas") == json!(["ok", "ok", "ok"]);
+    crate::rig::eventually("every replica to be current", || replicated().then_some(()));
+}

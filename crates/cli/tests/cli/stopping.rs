@@ -1,0 +1,141 @@
+//! No program lives on: after its attempt, a cancel, a timeout, a drain or the worker's death.
+
+use rustix::process::{Pid, Signal, kill_process, test_kill_process};
+use serde_json::json;
+
+use crate::rig::{Rig, eventually};
+
+/// Starts a child and a grandchild that ignore SIGTERM and hold the pipes open, and on Linux one
+/// more in a session of its own. `pids` has a line for each, and the script's own.
+const FAMILY: &str = r#"
+    trap '' TERM
+    sh -c 'sleep 300 & echo $! >> started; wait' & echo $! >> started
+    $(command -v setsid) sh -c 'echo $$ >> started; exec sleep 300' &
+    until [ "$(cat started | wc -l)" -ge 3 ]; do sleep 0.05; done
+    echo $$ >> started; mv started pids
+"#;
+
+fn family(rig: &Rig) -> Vec<Pid> {
+    rig.lines_of("pids", 4).iter().map(|pid| Pid::from_raw(pid.parse().unwrap()).unwrap()).collect()
+}
+
+/// In a container with no init, a dead orphan stays a zombie.
+fn is_alive(pid: &Pid) -> bool {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_pid()));
+    test_kill_process(*pid).is_ok() && !stat.is_ok_and(|stat| stat.contains(") Z "))
+}
+
+#[track_caller]
+fn all_die(family: &[Pid]) {
+    eventually("the programs to die", || (!family.iter().any(is_alive)).then_some(()));
+}
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn children_left_in_the_background_are_dead_when_the_task_completes() {
+    let rig = Rig::new();
+    let _worker = rig.worker("", &format!("{FAMILY} echo 1"));
+    assert_eq!(rig.line("submit job --wait"), "1");
+    assert!(!family(&rig).iter().any(is_alive));
+}
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn a_cancel_sends_sigterm_and_then_kills_every_descendant() {
+    let rig = Rig::new();
+    let script =
+        format!("{FAMILY} trap 'echo > warned' TERM; echo > ready; while :; do wait; done");
+    let _worker = rig.worker("", &script);
+    let id = rig.line("submit job");
+    rig.lines_of("ready", 1);
+    assert!(family(&rig).iter().all(is_alive));
+
+    assert_eq!(rig.line(&format!("cancel {id}")), format!("{id} canceled"));
+    rig.lines_of("warned", 1);
+    all_die(&family(&rig));
+}
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn a_timeout_kills_every_descendant() {
+    let rig = Rig::new();
+    let _worker = rig.worker("", &format!("{FAMILY} wait"));
+    rig.run("submit job --wait --attempts 1 --timeout 8s").exits(1, "timed out");
+    all_die(&family(&rig));
+}
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn a_killed_worker_takes_every_descendant_along_and_the_task_starts_again() {
+    let rig = Rig::new();
+    let worker = rig.worker("--lease 2s", &format!("{FAMILY} wait"));
+    let id = rig.line("submit job");
+    let family = family(&rig);
+    worker.signal(Signal::KILL);
+    all_die(&family);
+
+    let _next = rig.worker("--lease 2s", "echo 1");
+    assert_eq!(rig.task_when(&id, "completed")["result"], 1);
+}
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn a_killed_supervisor_fails_the_attempt_and_leaves_no_program() {
+    let rig = Rig::new();
+    let _worker = rig.worker("", "cat; echo $PPID > pids; echo $$ >> pids; exec sleep 300");
+    let id = rig.line("submit job --attempts 1");
+    let pids = rig.lines_of("pids", 2);
+    let [supervisor, program] = [0, 1].map(|at| Pid::from_raw(pids[at].parse().unwrap()).unwrap());
+    kill_process(supervisor, Signal::KILL).unwrap();
+    rig.task_when(&id, "failed");
+    all_die(&[program]);
+}
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn ctrl_c_lets_a_running_program_finish() {
+    let rig = Rig::new();
+    let worker =
+        rig.worker("--drain 5m", "echo > ready; until [ -e go ]; do sleep 0.05; done; echo 1");
+    let id = rig.line("submit job");
+    rig.lines_of("ready", 1);
+    worker.press_ctrl_c();
+    worker.says("draining");
+    rig.write("go", "");
+    worker.wait().ok();
+    assert_eq!(rig.task_when(&id, "completed")["attempts"], 1);
+}
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn a_drain_that_runs_out_hands_the_task_back_whatever_the_exit_status() {
+    let rig = Rig::new();
+    let script = format!("{FAMILY} trap 'echo half; exit 0' TERM; echo > ready; wait");
+    let worker = rig.worker("--drain 4s", &script);
+    let id = rig.line("submit job --attempts 1");
+    rig.lines_of("ready", 1);
+    worker.signal(Signal::TERM);
+    worker.wait();
+    all_die(&family(&rig));
+    assert_eq!(rig.task_when(&id, "submitted")["errors"], json!([]));
+
+    let worker = rig.worker("--drain 4s", "trap 'echo half; exit 0' TERM; echo > again; sleep 300");
+    rig.lines_of("again", 1);
+    worker.signal(Signal::TERM);
+    worker.wait();
+    assert_eq!(rig.task_when(&id, "submitted")["errors"], json!([]));
+}
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn a_second_signal_ends_the_drain() {
+    let rig = Rig::new();
+    let worker = rig.worker("--drain 1h", &format!("{FAMILY} wait"));
+    rig.line("submit job");
+    let family = family(&rig);
+    worker.signal(Signal::TERM);
+    worker.says("draining");
+    worker.press_ctrl_c();
+    worker.wait().exits(1, "stopped");
+    all_die(&family);
+}

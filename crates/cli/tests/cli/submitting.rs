@@ -1,0 +1,131 @@
+//! `submit`, and what every command shares: arguments, exit statuses and output.
+
+use serde_json::json;
+use taskplane::Timestamp;
+
+use crate::rig::{Rig, UNKNOWN_ID};
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn every_option_of_a_submit_reaches_the_task() {
+    let rig = Rig::new();
+    let options =
+        "--key k --principal acme --delay 1h30m --priority low --attempts 2 --timeout 90s";
+    let id = rig.line(&format!(r#"submit mail.send {{"to":"ada"}} {options}"#));
+
+    let task = rig.task_when(&id, "submitted");
+    let expected = json!({
+        "id": id, "name": "mail.send", "attempts": 0, "result": null, "payload": {"to": "ada"},
+        "idempotency_key": "k", "principal": "acme", "priority": "low", "max_attempts": 2,
+        "timeout_ms": 90_000,
+    });
+    for (field, value) in expected.as_object().unwrap() {
+        assert_eq!(task.get(field), Some(value), "{field}");
+    }
+    let time = |field: &str| task[field].as_str().unwrap().parse::<Timestamp>().unwrap();
+    let delay = time("due_at").duration_since(time("created_at")).as_secs();
+    assert!((5_340..=5_400).contains(&delay), "{delay}");
+    assert!(rig.run(&format!("get {id}")).ok().stdout.contains("timeout    1m30s"));
+}
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn a_repeated_key_gives_the_same_task_or_exit_status_3() {
+    let rig = Rig::new();
+    let id = rig.line("submit job 1 --key k");
+    assert_eq!(rig.json("submit job 1 --key k")[0]["id"], id);
+    assert_eq!(rig.run("submit job 2 --key k").exits(3, "held by another request").stdout, "");
+}
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn numbers_pass_through_payload_and_result_digit_for_digit() {
+    const NUMBERS: &str = "[0.10000000000000000001,123456789012345678901234567890,1e400,-0,1.50]";
+    let rig = Rig::new();
+    let _worker = rig.worker("", "cat");
+    let from_stdin = rig.run_with("submit job - --wait", format!("\u{feff}{NUMBERS}\r\n"));
+    assert_eq!(from_stdin.ok().lines(), [NUMBERS]);
+    assert_eq!(rig.line("submit job -1.50 --wait"), "-1.50");
+    let task = rig.line(&format!("submit job {NUMBERS} --wait --json"));
+    assert!(task.contains(&format!(r#""result":{NUMBERS}"#)), "{task}");
+}
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn wrong_arguments_exit_with_2_and_say_what_is_wrong() {
+    let rig = Rig::new();
+    for (words, reason) in [
+        ("frobnicate", "unrecognized subcommand"),
+        ("submit a/b", "invalid task name"),
+        ("submit job {to:1}", "invalid JSON"),
+        ("submit job --delay 90", "with its unit"),
+        ("submit job --timeout 0s", "longer than zero"),
+        ("submit job --attempts 0", "--attempts"),
+        ("submit job --key-field id", "--batch"),
+        ("submit job 1 --key-field id", "--key-field"),
+        ("submit job --batch - --wait", "cannot be used with"),
+        ("get 17", "invalid task id"),
+        ("list --state done", "completed"),
+        ("list --namespace Prod", "invalid namespace"),
+        ("retry --failed", "--name"),
+        ("worker --task job", "<PROGRAM>"),
+        ("worker -- cat", "--task"),
+        ("worker --task job --lease 1ms -- cat", "500ms"),
+        ("--token t doctor --creds c", "only one of"),
+        ("queues --user u", "--password"),
+    ] {
+        assert_eq!(rig.run(words).exits(2, reason).stdout, "");
+    }
+    rig.run("list").exits(0, "has never had tasks");
+}
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn a_command_that_fails_exits_with_1() {
+    let rig = Rig::new();
+    rig.run_with("submit job -", "{").exits(1, "invalid JSON");
+    rig.run_with("submit job -", format!("{:?}", "x".repeat(300_000))).exits(1, "over the limit");
+    for command in ["get", "events", "cancel", "retry"] {
+        rig.run(&format!("{command} {UNKNOWN_ID}")).exits(1, "was not found");
+    }
+}
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn control_characters_never_reach_the_terminal_raw() {
+    let rig = Rig::new();
+    let worker = rig.worker("", r"printf 'a\033[2J\302\233\007\342\200\256b\n' >&2; exit 65");
+    let payload = "\"\u{7f}\u{9b}\u{202e}\\u001b\"";
+    let failed = rig.run(&format!("submit job {payload} --wait --json")).exits(1, r"\u202e");
+    let task = &failed.json()[0];
+    assert_eq!(task["payload"], "\u{7f}\u{9b}\u{202e}\u{1b}");
+
+    let id = task["id"].as_str().unwrap();
+    let commands = [&format!("get {id}"), &format!("events {id}"), "list", "get \u{9b}\u{7}"];
+    worker.signal(rustix::process::Signal::TERM);
+    for ran in commands.map(|words| rig.run(words)).into_iter().chain([failed, worker.wait()]) {
+        let printed = ran.stdout + &ran.stderr;
+        assert!(printed.contains("\\u"), "{printed}");
+        let raw = |c: char| c != '\n' && (c.is_control() || c == '\u{202e}');
+        assert!(!printed.contains(raw), "{printed:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn a_closed_pipe_is_no_failure() {
+    let rig = Rig::new();
+    let id = rig.line("submit job");
+    for words in ["list", &format!("events {id} --follow"), "completions bash", "--help"] {
+        assert_eq!(rig.run_unread(words).ok().stderr, "");
+    }
+}
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn completions_offer_the_commands_and_not_the_supervisor() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = Rig::new().run(&format!("completions {shell}")).ok().stdout;
+        assert!(script.contains("key-field") && !script.contains("supervise"));
+    }
+}
