@@ -17,7 +17,7 @@ usage: cargo xtask <command>
 
   test [--no-docker] [--nats URL] [ARGS]   run all tests and doctests, with a NATS server;
                                            ARGS go to `cargo test`
-  lint                                     check format, clippy, docs, crate edges and invariants
+  lint                                     check format, clippy, docs, Python, crate edges and invariants
   nats up [--no-docker]                    start a server for development, and print its URL
   nats down                                remove that server and its data";
 

@@ -2,6 +2,7 @@
 
 mod edges;
 mod invariants;
+mod python;
 mod test_names;
 
 use anyhow::{Result, ensure};
@@ -13,6 +14,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("format", format),
     ("crate edges", edges::check),
     ("invariants", invariants::check),
+    ("python", python::check),
     ("clippy", clippy),
     ("docs", docs),
 ];
