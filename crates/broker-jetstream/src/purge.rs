@@ -11,7 +11,7 @@ use crate::backend::Backend;
 use crate::lane::{Lane, Queue};
 use crate::pull::LARGEST_BATCH;
 use crate::receipt::{ACK, HAND_BACK, Stamp};
-use crate::survey::AT_ONCE;
+use crate::survey::{AT_ONCE, StreamState};
 
 impl Backend {
     pub(crate) async fn purge(self: &Arc<Self>, queue: Option<&Queue>) -> Result<(), BackendError> {
@@ -23,19 +23,20 @@ impl Backend {
         let subject = format!("STREAM.PURGE.{}", self.layout.stream);
         self.ask_stream::<IgnoredAny>(&subject, &json!({ "filter": filter })).await?;
 
-        let (lanes, last) = self.stocked_lanes(queue).await?;
-        self.announce_purge(queue, last).await?;
+        let (lanes, state) = self.stocked_lanes(queue).await?;
+        self.announce_purge(queue, state.last_seq).await?;
         stream::iter(lanes.into_keys())
             .map(Ok)
-            .try_for_each_concurrent(AT_ONCE, |lane| self.drain(lane, last))
+            .try_for_each_concurrent(AT_ONCE, |lane| self.drain(lane, &state))
             .await
     }
 
-    /// Takes and acknowledges what is ready, up to the sequence `last`. The server's own purge
+    /// Takes and acknowledges what is ready, up to the end of `state`. The server's own purge
     /// would also remove what is leased, and what other groups have yet to see.
-    async fn drain(self: &Arc<Self>, lane: Lane, last: u64) -> Result<(), BackendError> {
+    async fn drain(self: &Arc<Self>, lane: Lane, state: &StreamState) -> Result<(), BackendError> {
+        let last = state.last_seq;
         loop {
-            let replies = self.fetch(&lane, LARGEST_BATCH).await?.into_iter();
+            let replies = self.fetch(&lane, LARGEST_BATCH, state).await?.into_iter();
             let (old, new): (Vec<_>, Vec<_>) = replies
                 .filter_map(|message| message.reply)
                 .partition(|reply| Stamp::parse(reply).is_some_and(|stamp| stamp.sequence <= last));

@@ -12,6 +12,7 @@ use crate::envelope::Envelope;
 use crate::lane::Lane;
 use crate::pull::LARGEST_BATCH;
 use crate::receipt::ACK;
+use crate::survey::StreamState;
 use crate::turns::{Cursor, Turns};
 
 /// Which queues a retrieval takes from.
@@ -48,7 +49,7 @@ impl Retriever {
         scope: Scope<'_>,
         max: usize,
     ) -> Result<Vec<InvocationId>, BackendError> {
-        let mut stocks = self.survey(backend, scope).await?;
+        let (mut stocks, state) = self.survey(backend, scope).await?;
         let round = match scope {
             Scope::All => Some(None),
             Scope::Language(language) => Some(Some(language.to_owned())),
@@ -61,7 +62,7 @@ impl Retriever {
         let mut failure = None;
         while taken.len() < max && stocks.iter().any(|stock| stock.may_have_more) {
             let wanted = (max - taken.len()).min(LARGEST_BATCH);
-            failure = self.fill(backend, &mut stocks, wanted).await.err().or(failure);
+            failure = self.fill(backend, &state, &mut stocks, wanted).await.err().or(failure);
             let replies = self.deal(&mut stocks, &mut taken);
             // An invocation that comes twice does less harm than one that is lost.
             if let Err(error) = backend.settle_all(replies, ACK).await {
@@ -79,9 +80,9 @@ impl Retriever {
         &mut self,
         backend: &Backend,
         scope: Scope<'_>,
-    ) -> Result<Vec<Stock>, BackendError> {
+    ) -> Result<(Vec<Stock>, StreamState), BackendError> {
         let only = if let Scope::Named(name) = scope { Some(Some(name.clone())) } else { None };
-        let (stocked, _) = backend.stocked_lanes(only.as_ref()).await?;
+        let (stocked, state) = backend.stocked_lanes(only.as_ref()).await?;
         let mut stocks = vec![Stock::default(); self.lanes.len()];
         for lane in stocked.into_keys() {
             if let (Scope::Language(language), Some(name)) = (scope, &lane.queue)
@@ -97,7 +98,7 @@ impl Retriever {
             });
             stocks[number].may_have_more = true;
         }
-        Ok(stocks)
+        Ok((stocks, state))
     }
 
     /// Fetches from each lane what its share of the next turns needs, until `wanted` are held or
@@ -105,6 +106,7 @@ impl Retriever {
     async fn fill(
         &self,
         backend: &Arc<Backend>,
+        state: &StreamState,
         stocks: &mut [Stock],
         wanted: usize,
     ) -> Result<(), BackendError> {
@@ -121,7 +123,7 @@ impl Retriever {
                 let need = share.saturating_sub(stocks[lane].held.len()).min(room);
                 if need > 0 {
                     room -= need;
-                    let fetch = backend.fetch(&self.lanes[lane], need);
+                    let fetch = backend.fetch(&self.lanes[lane], need, state);
                     fetches.push(async move { (lane, need, fetch.await) });
                 }
             }

@@ -66,7 +66,7 @@ pub(crate) struct StreamState {
     #[serde(default)]
     pub subjects: BTreeMap<String, u64>,
     #[serde(skip)]
-    replicated: bool,
+    pub replicated: bool,
 }
 
 impl Backend {
@@ -162,13 +162,13 @@ impl Backend {
     }
 
     /// How many messages the stream holds in each lane of one queue or of all, whoever has
-    /// received them, and the stream's last sequence.
+    /// received them, and the state that says so.
     pub(crate) async fn stocked_lanes(
         &self,
         queue: Option<&Queue>,
-    ) -> Result<(BTreeMap<Lane, u64>, u64), BackendError> {
+    ) -> Result<(BTreeMap<Lane, u64>, StreamState), BackendError> {
         let state = self.stream_state(&self.layout.ready_filter(queue)).await?;
-        Ok((self.stock_of(&state), state.last_seq))
+        Ok((self.stock_of(&state), state))
     }
 
     pub(crate) fn stock_of(&self, state: &StreamState) -> BTreeMap<Lane, u64> {

@@ -2,7 +2,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use serde_json::Value;
-use taskplane_core::{Broker, ErrorKind};
+use taskplane_core::{Broker, ErrorKind, TaskName};
 use taskplane_nats_harness::Cluster;
 use taskplane_testkit::eventually;
 
@@ -59,4 +59,23 @@ async fn a_replica_without_a_leader_is_not_taken_for_a_stream_that_works() {
     eventually("the survivor to answer for the stream", answers).await;
     assert_eq!(broker.ping().await.unwrap_err().kind(), ErrorKind::Unavailable);
     assert_eq!(broker.retrieve_invocation(None).await.unwrap_err().kind(), ErrorKind::Unavailable);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn what_was_just_routed_is_retrieved_or_purged_wherever_its_consumer_is_led() {
+    let cluster = Cluster::start();
+    let site = Site::at(cluster.url()).with(|config| config.with_replicas(3));
+    let broker = site.open().await;
+    // With several consumers, some are led by a server that follows the stream.
+    for round in 0..200 {
+        let name: TaskName = format!("name{}", round % 7).parse().unwrap();
+        let id = put(&broker, job_with(|route| route.queue = Some(name.clone()))).await;
+        if round % 3 == 0 {
+            broker.purge(Some(&name)).await.unwrap();
+        } else {
+            assert_eq!(broker.retrieve_invocation(Some(&name)).await.unwrap(), Some(id));
+        }
+    }
+    site.comes_to_hold(0).await;
 }
