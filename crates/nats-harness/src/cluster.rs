@@ -2,9 +2,9 @@
 
 use std::io;
 
-use crate::launcher::{LAUNCHER_VAR, Launcher, Run, docker};
-use crate::node::{HOST, Node};
-use crate::port::Port;
+use crate::launcher::{LAUNCHER_VAR, Launcher, Run};
+use crate::node::Node;
+use crate::wiring::{self, Wiring};
 use crate::{Server, ServerBuilder};
 
 /// Three JetStream nodes, numbered from 0 and named `n0`, `n1` and `n2`.
@@ -15,8 +15,7 @@ use crate::{Server, ServerBuilder};
 pub struct Cluster {
     // Fields drop in order, and a network cannot be removed before its containers.
     nodes: Vec<Node>,
-    _network: Option<Network>,
-    _route_ports: Vec<Port>,
+    wiring: Wiring,
 }
 
 impl Cluster {
@@ -31,29 +30,18 @@ impl Cluster {
 
     /// As [`start`](Self::start), with these settings for each node and in the given way.
     pub fn launch(settings: &ServerBuilder, launcher: &Launcher, run: &Run) -> io::Result<Self> {
-        let network =
-            matches!(launcher, Launcher::Docker(_)).then(|| Network::create(run)).transpose()?;
-        let ports = (0..Self::SIZE).map(|_| Port::reserve()).collect::<io::Result<Vec<_>>>()?;
-        let route = |(index, port): (usize, &Port)| match network {
-            Some(_) => format!("nats://n{index}:{}", port.number),
-            None => format!("nats://127.0.0.1:{}", port.number),
-        };
-        let routes: Vec<String> = ports.iter().enumerate().map(route).collect();
-
-        let mut nodes = Vec::new();
-        for (index, port) in ports.iter().enumerate() {
-            let name = format!("n{index}");
-            let config = format!(
-                "server_name: {name}\ncluster {{ name: test, listen: \"{HOST}:{}\", \
-                 no_advertise: true, routes: {routes:?} }}",
-                port.number
-            );
+        let wiring = Wiring::new(launcher, run)?;
+        let mut cluster = Self { nodes: Vec::new(), wiring };
+        for index in 0..Self::SIZE {
+            let config =
+                format!("server_name: {}\n{}", wiring::name(index), cluster.wiring.config(index));
             let mut spec = settings.clone().config(config).spec();
-            spec.network = network.as_ref().map(|network| (&*network.0, &*name));
-            nodes.push(Node::create(launcher, run, &spec)?);
+            spec.network = cluster.wiring.client_network();
+            cluster.nodes.push(Node::create(launcher, run, &spec)?);
+            cluster.wiring.plug(index, &cluster.nodes[index])?;
         }
-        nodes.iter_mut().try_for_each(Node::start)?;
-        Ok(Self { nodes, _network: network, _route_ports: ports })
+        cluster.nodes.iter_mut().try_for_each(Node::start)?;
+        Ok(cluster)
     }
 
     /// The URLs of all nodes, separated by commas.
@@ -68,7 +56,7 @@ impl Cluster {
 
     /// The number of the node with this name, such as a stream's leader.
     pub fn node_named(&self, name: &str) -> usize {
-        (0..Self::SIZE).find(|index| name == format!("n{index}")).expect("the name of a node")
+        (0..Self::SIZE).find(|index| name == wiring::name(*index)).expect("the name of a node")
     }
 
     /// Ends a node without warning, and keeps its data.
@@ -91,27 +79,18 @@ impl Cluster {
         self.nodes[node].resume().expect("resume a NATS node");
     }
 
+    /// Cuts a node off from the others. Its clients still reach it.
+    pub fn isolate(&self, node: usize) {
+        self.wiring.unplug(node, &self.nodes[node]).expect("isolate a NATS node");
+    }
+
+    /// Undoes [`isolate`](Self::isolate).
+    pub fn rejoin(&self, node: usize) {
+        self.wiring.plug(node, &self.nodes[node]).expect("let a NATS node rejoin");
+    }
+
     /// What a node has logged.
     pub fn log(&self, node: usize) -> String {
         self.nodes[node].log()
-    }
-}
-
-#[derive(Debug)]
-struct Network(String);
-
-impl Network {
-    fn create(run: &Run) -> io::Result<Self> {
-        let name = format!("taskplane-nats-{}", crate::unique());
-        docker(&["network", "create", "--label", &run.label(), &name])?;
-        Ok(Self(name))
-    }
-}
-
-impl Drop for Network {
-    fn drop(&mut self) {
-        if let Err(error) = docker(&["network", "rm", &self.0]) {
-            eprintln!("could not remove a network: {error}");
-        }
     }
 }

@@ -22,12 +22,15 @@ mod node;
 mod old;
 mod port;
 mod proxy;
+mod relay;
 mod server;
+mod wiring;
 
 pub use cluster::Cluster;
 pub use launcher::{LAUNCHER_VAR, Launcher, OLD_LAUNCHER_VAR, RUN_VAR, Run};
 pub use old::OldServer;
 pub use proxy::Proxy;
+pub use relay::Relay;
 pub use server::{Server, ServerBuilder, tls_file};
 
 /// The variable that holds the shared server's URL.

@@ -26,8 +26,8 @@ pub(crate) struct Spec<'a> {
     pub(crate) config: String,
     /// Copied into [`FILES`].
     pub(crate) files: Vec<PathBuf>,
-    /// A container's network, and its name there.
-    pub(crate) network: Option<(&'a str, &'a str)>,
+    /// The network through which a container's client port is published.
+    pub(crate) network: Option<&'a str>,
 }
 
 #[derive(Debug)]
@@ -59,8 +59,9 @@ impl Node {
             let (label, publish) = (run.label(), format!("127.0.0.1:{0}:{0}", node.port.number));
             let mut create = vec!["create", "--name", &name, "--label", &label];
             create.extend(["--publish", &publish, "--volume", "/data"]);
-            if let Some((network, alias)) = spec.network {
-                create.extend(["--network", network, "--network-alias", alias]);
+            if let Some(network) = spec.network {
+                // The name of a node that is away is not looked for outside.
+                create.extend(["--network", network, "--dns", "127.0.0.1"]);
             }
             create.extend([image, "--config", "/files/server.conf"]);
             docker(&create)?;
@@ -88,6 +89,13 @@ impl Node {
 
     pub(crate) fn url(&self) -> String {
         format!("nats://127.0.0.1:{}", self.port.number)
+    }
+
+    pub(crate) fn container(&self) -> Option<&str> {
+        match &self.host {
+            Host::Container { name } => Some(name),
+            Host::Process { .. } => None,
+        }
     }
 
     pub(crate) fn process_id(&self) -> Option<u32> {

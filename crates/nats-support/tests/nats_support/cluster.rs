@@ -75,3 +75,23 @@ async fn no_write_that_was_refused_while_the_leader_was_lost_is_stored() {
         until(async || read().await.inspect(|found| assert!(found.is_none())).is_ok()).await;
     }
 }
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_leader_that_is_cut_off_confirms_no_write_until_it_rejoins() {
+    let cluster = Cluster::start();
+    let stream = replicated();
+    let info = connect(&cluster.url()).await.ensure_stream(stream.clone()).await.unwrap();
+    let leader = cluster.node_named(&info.cluster.unwrap().leader.unwrap());
+    let alone = connect(&cluster.node_url(leader)).await;
+    let with_majority = connect(&cluster.node_url((leader + 1) % Cluster::SIZE)).await;
+
+    cluster.isolate(leader);
+    assert!(write(&alone, &stream, "alone").await.is_err());
+    until(async || write(&with_majority, &stream, "majority").await.is_ok()).await;
+    // Its clients still reach it.
+    alone.client().flush().await.unwrap();
+
+    cluster.rejoin(leader);
+    until(async || write(&alone, &stream, "rejoined").await.is_ok()).await;
+}
