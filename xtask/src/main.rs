@@ -1,5 +1,6 @@
 //! The repository's own commands, one module each.
 
+mod chaos;
 mod lint;
 mod nats;
 mod provide;
@@ -18,6 +19,10 @@ usage: cargo xtask <command>
   test [--no-docker] [--nats URL] [ARGS]   run all tests and doctests, with a NATS server;
                                            ARGS go to `cargo test`
   lint                                     check format, clippy, docs, Python, crate edges and invariants
+  chaos [--duration S] [--seed N]          harm a three-node cluster and its clients under load,
+                                           and check the history
+  soak [--duration S]                      check that memory and storage level off; both take
+                                           --release, --no-docker and --help
   nats up [--no-docker]                    start a server for development, and print its URL
   nats down                                remove that server and its data";
 
@@ -40,6 +45,7 @@ fn run() -> Result<()> {
 
     match args.as_slice() {
         ["test", args @ ..] => test::run(&sh, args),
+        ["chaos" | "soak", ..] => chaos::run(&sh, &args),
         ["lint"] => lint::run(&sh),
         ["nats", args @ ..] => nats::run(&sh, args),
         [] | ["help" | "--help" | "-h"] => {

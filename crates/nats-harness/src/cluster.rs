@@ -1,6 +1,6 @@
 //! Three servers that replicate.
 
-use std::io;
+use std::{io, thread};
 
 use crate::launcher::{LAUNCHER_VAR, Launcher, Run};
 use crate::node::Node;
@@ -67,6 +67,17 @@ impl Cluster {
     /// Kills a node if it is running, starts it again, and waits until it takes clients.
     pub fn restart(&mut self, node: usize) {
         self.nodes[node].restart().expect("restart a NATS node");
+    }
+
+    /// Kills all nodes at once, starts them again, and waits until they take clients.
+    pub fn restart_all(&mut self) {
+        for step in [Node::kill, Node::start] {
+            thread::scope(|scope| {
+                for node in &mut self.nodes {
+                    scope.spawn(move || step(node).expect("restart a NATS node"));
+                }
+            });
+        }
     }
 
     /// Freezes a node with its connections open.

@@ -1,0 +1,208 @@
+//! The chaos run: load and faults, then calm, then the verdict.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Result, ensure};
+use taskplane::{Clock, Timestamp};
+use taskplane_history::{Entry, Job, Recorder, check};
+use taskplane_nats_harness::Cluster;
+
+use crate::faults::{self, Schedule, Tally};
+use crate::fleet::Fleet;
+use crate::journal;
+use crate::observer::Observer;
+use crate::plan::Plan;
+
+/// How long after the last fault a task may be unfinished, or a queue hold something.
+const SETTLES_WITHIN: Duration = Duration::from_secs(300);
+const VIOLATIONS_SHOWN: usize = 20;
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// For how many seconds faults keep coming.
+    #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(10..))]
+    duration: u32,
+    /// Chooses the faults and the tasks, but not how they meet. Random by default.
+    #[arg(long)]
+    seed: Option<u64>,
+    /// The most tasks submitted in a second. Producers slow down if the workers fall behind.
+    #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u32).range(1..))]
+    rate: u32,
+    /// The mean seconds between faults of servers. Clients get half as long.
+    #[arg(long, default_value_t = 6)]
+    calm: u32,
+}
+
+pub(crate) fn run(folder: &Path, options: &Options) -> Result<()> {
+    let Options { duration, rate, calm, .. } = *options;
+    let seed = options.seed.unwrap_or_else(|| fastrand::u32(..).into());
+    println!("cargo xtask chaos --duration {duration} --seed {seed} --rate {rate} --calm {calm}");
+    let mut cluster = Cluster::start();
+    let verdict = exercise(folder, options, Plan { seed, rate, ttl: None }, &mut cluster);
+    for node in (0..Cluster::SIZE).filter(|_| verdict.is_err()) {
+        fs::write(folder.join(format!("n{node}.log")), cluster.log(node))?;
+    }
+    verdict
+}
+
+fn exercise(folder: &Path, options: &Options, plan: Plan, cluster: &mut Cluster) -> Result<()> {
+    let observer = Observer::connect(cluster, &plan)?;
+    let mut fleet = Fleet::start(folder, plan, cluster)?;
+    let began = observer.wait_for("the first task to run", async || {
+        let first = starts(&journal::read(folder)?).min();
+        first.ok_or_else(|| anyhow::anyhow!("none has"))
+    })?;
+
+    let mut rng = fastrand::Rng::with_seed(plan.seed);
+    let calm = Duration::from_secs(options.calm.into());
+    let [for_servers, for_clients] = [calm, calm / 2].map(|calm| {
+        let duration = Duration::from_secs(options.duration.into());
+        Schedule { rng: rng.fork(), began: Instant::now(), duration, calm }
+    });
+    let faults = thread::scope(|scope| {
+        let clients = scope.spawn(|| faults::clients::inflict(for_clients, &mut fleet));
+        let mut tally = faults::servers::inflict(for_servers, cluster, &observer)?;
+        tally.extend(clients.join().expect("the faults of clients do not panic")?);
+        anyhow::Ok(tally)
+    })?;
+    fleet.end_load()?;
+    let load = began..Timestamp::now();
+
+    let end = settle(&observer, &mut fleet)?;
+    let complaints = fleet.finish()?;
+    let recorder = journal::recorder(folder, "end")?;
+    end.into_iter().for_each(|entry| recorder.record(entry));
+    judge(&journal::read(folder)?, &faults, load, complaints)
+}
+
+/// What is stored once nothing is left to do, or when the time for that is up.
+fn settle(observer: &Observer, fleet: &mut Fleet) -> Result<Vec<Entry>> {
+    println!("the faults have stopped");
+    let stopped = Instant::now();
+    loop {
+        fleet.tend()?;
+        let (waited, idle) = (stopped.elapsed(), observer.backlog()? == 0);
+        if idle || waited > SETTLES_WITHIN {
+            // The queues can be empty before repair has found a task whose submitter was killed.
+            let end = observer.wait_for("the stored tasks", async || read_end(observer).await)?;
+            if !end.iter().any(is_unsettled) || waited > SETTLES_WITHIN {
+                println!("read what is stored, {waited:.0?} later");
+                return Ok(end);
+            }
+        }
+        thread::sleep(Duration::from_secs(2));
+    }
+}
+
+async fn read_end(observer: &Observer) -> Result<Vec<Entry>> {
+    let (sink, entries) = mpsc::channel();
+    let recorder = Recorder::new(Clock::default(), move |entry| drop(sink.send(entry)));
+    // Reading every log would take as long as the run did.
+    let with_log = |job: &Job| job.step_ms > 0 || job.flaw.is_some();
+    recorder.read_end(&observer.runtime, with_log).await?;
+    Ok(entries.try_iter().collect())
+}
+
+fn is_unsettled(entry: &Entry) -> bool {
+    match entry {
+        Entry::Stored(stored) => !stored.outcome.state.is_terminal(),
+        Entry::Queued { invocations, .. } => *invocations > 0,
+        _ => false,
+    }
+}
+
+fn judge(
+    history: &[Entry],
+    faults: &Tally,
+    load: std::ops::Range<Timestamp>,
+    complaints: Vec<String>,
+) -> Result<()> {
+    let report = check(history);
+    let mut states = Tally::new();
+    let mut followed = 0;
+    for entry in history {
+        match entry {
+            Entry::Stored(end) => *states.entry(end.outcome.state.to_string()).or_default() += 1,
+            Entry::Followed { to_the_end: true, .. } => followed += 1,
+            _ => {}
+        }
+    }
+    println!("faults:  {}", totalled(faults));
+    println!("tasks:   {}", report.counts);
+    println!("stored:  {}", totalled(&states));
+    println!("followed to their end: {followed}");
+    println!("longest stall: {:.1?} without a handler starting", longest_stall(history, load));
+
+    let mut kinds = BTreeMap::from_iter(Some(("Client".to_owned(), complaints.len())));
+    for violation in &report.violations {
+        *kinds.entry(format!("{:?}", violation.kind)).or_default() += 1;
+    }
+    kinds.retain(|_, count| *count > 0);
+    let violations = complaints.into_iter().chain(report.violations.iter().map(|v| v.to_string()));
+    violations.take(VIOLATIONS_SHOWN).for_each(|violation| println!("violation: {violation}"));
+    ensure!(kinds.is_empty(), "violations: {}", totalled(&kinds));
+    println!("no violations");
+    Ok(())
+}
+
+fn totalled(tally: &Tally) -> String {
+    let parts: Vec<_> = tally.iter().map(|(what, count)| format!("{count} {what}")).collect();
+    format!("{} ({})", tally.values().sum::<usize>(), parts.join(", "))
+}
+
+/// When handlers began.
+pub(crate) fn starts(history: &[Entry]) -> impl Iterator<Item = Timestamp> {
+    history.iter().filter_map(|entry| match entry {
+        Entry::Ran { at, .. } => Some(*at),
+        _ => None,
+    })
+}
+
+/// The longest time without a start, of those that began under load.
+fn longest_stall(history: &[Entry], load: std::ops::Range<Timestamp>) -> Duration {
+    let mut times: Vec<_> = starts(history).collect();
+    times.sort_unstable();
+    times.push(load.end);
+    let gaps = times.windows(2).filter(|pair| load.contains(&pair[0]));
+    gaps.map(|pair| pair[1].duration_since(pair[0]).unsigned_abs()).max().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use taskplane::TaskId;
+
+    use super::*;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn ran(second: i64) -> Entry {
+        Entry::Ran { task: TaskId::new(), attempt: 1, at: at(second), due: at(0), flawed: false }
+    }
+
+    #[test]
+    fn a_stall_counts_in_full_if_it_began_under_load() {
+        let stall = |starts: &[i64]| {
+            let history: Vec<_> = starts.iter().copied().map(ran).collect();
+            longest_stall(&history, at(0)..at(10)).as_secs()
+        };
+        assert_eq!(stall(&[9, 0, 2, 7, 11, 99]), 5);
+        assert_eq!(stall(&[0, 1, 30]), 29);
+        assert_eq!(stall(&[0, 1]), 9);
+    }
+
+    #[test]
+    fn a_lost_task_or_a_failed_client_fails_the_run() {
+        let verdict = |history: &[Entry], complaints| {
+            judge(history, &Tally::new(), at(0)..at(1), complaints).map_err(|e| e.to_string())
+        };
+        assert_eq!(verdict(&[], vec![]), Ok(()));
+        assert_eq!(verdict(&[ran(0)], vec![]), Err("violations: 1 (1 Lost)".into()));
+        assert_eq!(verdict(&[], vec!["a panic".into()]), Err("violations: 1 (1 Client)".into()));
+    }
+}

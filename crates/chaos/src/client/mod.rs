@@ -1,0 +1,128 @@
+//! The processes that use the runtime. Each works until its standard input closes.
+
+mod follower;
+mod producer;
+mod workload;
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use taskplane::jetstream::Connection;
+use taskplane::{CancellationToken, Error, Runtime};
+use taskplane_history::Recorder;
+
+use crate::journal;
+use crate::plan::Plan;
+
+/// How long a client may take to finish what it has begun, on a cluster that is well again.
+const WIND_DOWN: Duration = Duration::from_secs(180);
+/// How the line begins in which a client tells why it fails.
+pub(crate) const LAST_WORDS: &str = "fatal: ";
+const WORKER_CONCURRENCY: usize = 128;
+/// The file in which producers name the tasks that followers are to follow.
+const TO_FOLLOW: &str = "to-follow";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Role {
+    Producer,
+    Worker,
+    Follower,
+}
+
+impl Role {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Producer => "producer",
+            Self::Worker => "worker",
+            Self::Follower => "follower",
+        }
+    }
+
+    /// How many processes have this role at a time.
+    pub(crate) fn count(self) -> u32 {
+        match self {
+            Self::Producer | Self::Worker => 2,
+            Self::Follower => 1,
+        }
+    }
+
+    pub(crate) fn name(self, serial: u32) -> String {
+        format!("{}-{serial}", self.as_str())
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    role: Role,
+    /// No other process of the run has it.
+    serial: u32,
+    url: String,
+    #[arg(value_parser = |json: &str| serde_json::from_str::<Plan>(json))]
+    plan: Plan,
+}
+
+/// What every role works with.
+#[derive(Clone)]
+struct Process {
+    plan: Plan,
+    runtime: Runtime,
+    recorder: Recorder,
+    stop: CancellationToken,
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn run(folder: &Path, options: &Options) -> Result<()> {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    // A panic in a background task would otherwise pass unseen.
+    std::panic::set_hook(Box::new(|panic| give_up(panic)));
+    let stop = CancellationToken::new();
+    let stopper = stop.clone();
+    std::thread::spawn(move || {
+        // However the input ends, it is time to stop.
+        drop(std::io::stdin().read_line(&mut String::new()));
+        stopper.cancel();
+        std::thread::sleep(WIND_DOWN);
+        give_up(format!("it was still waiting {WIND_DOWN:?} after it was told to finish"));
+    });
+    play(folder, options, stop).await.map_err(|error| give_up(format!("{error:#}")))
+}
+
+fn give_up(reason: impl std::fmt::Display) -> ! {
+    eprintln!("{LAST_WORDS}{}", reason.to_string().replace('\n', " "));
+    std::process::exit(1)
+}
+
+async fn play(folder: &Path, options: &Options, stop: CancellationToken) -> Result<()> {
+    let Options { role, serial, url, plan } = options;
+    let recorder = journal::recorder(folder, &role.name(*serial))?;
+    let runtime =
+        persist(|| async { plan.open(Connection::connect(url.as_str()).await?).await }).await?;
+    let process = Process { plan: *plan, runtime, recorder, stop };
+    match role {
+        Role::Producer => producer::run(process, *serial, &folder.join(TO_FOLLOW)).await,
+        Role::Follower => follower::run(process, &folder.join(TO_FOLLOW)).await,
+        Role::Worker => work(&process).await,
+    }
+}
+
+async fn work(Process { runtime, recorder, stop, .. }: &Process) -> Result<()> {
+    let builder = || recorder.register(runtime.worker()).concurrency(WORKER_CONCURRENCY);
+    let worker = persist(|| builder().start()).await?;
+    stop.cancelled().await;
+    worker.shutdown(WIND_DOWN).await.context("shutting down")
+}
+
+/// Repeats a call for as long as its error says that this can help.
+async fn persist<T, F>(mut call: impl FnMut() -> F) -> Result<T, Error>
+where
+    F: Future<Output = Result<T, Error>>,
+{
+    loop {
+        match call().await {
+            Err(error) if error.is_retryable() => eprintln!("trying again: {error}"),
+            answer => return answer,
+        }
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+}

@@ -1,0 +1,80 @@
+//! Submits at a steady rate, for as long as the workers keep up.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use taskplane::Runtime;
+use taskplane_history::Answer;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{MissedTickBehavior, interval, sleep};
+
+use super::workload::{self, Errand};
+use super::{Process, Role};
+use crate::plan::backlog;
+
+/// The backlog that one producer stops at, so that even a slow machine settles soon.
+const MAX_BACKLOG: u64 = 2000;
+const MAX_IN_FLIGHT: usize = 256;
+const TICK: Duration = Duration::from_millis(100);
+const BACKLOG_POLL: Duration = Duration::from_millis(500);
+
+pub(super) async fn run(process: Process, serial: u32, to_follow: &Path) -> Result<()> {
+    let to_follow = Arc::new(File::options().create(true).append(true).open(to_follow)?);
+    let mut rng = fastrand::Rng::with_seed(process.plan.seed ^ u64::from(serial));
+    // Above the labels of shared orders, which are seconds.
+    let mut labels = (u64::from(serial) + 1) << 40..;
+    let per_tick = f64::from(process.plan.rate) / f64::from(Role::Producer.count());
+    let per_tick = per_tick * TICK.as_secs_f64();
+
+    let (room, mut submits) = (watch::Sender::new(0), JoinSet::new());
+    tokio::spawn(measure_room(process.runtime.clone(), room.clone()));
+    let (mut ticks, mut due) = (interval(TICK), 0.0_f64);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    while !process.stop.is_cancelled() {
+        ticks.tick().await;
+        while let Some(submitted) = submits.try_join_next() {
+            submitted??;
+        }
+        due = due.fract() + per_tick;
+        let count = (due as usize).min(*room.borrow()).min(MAX_IN_FLIGHT - submits.len());
+        room.send_modify(|room| *room -= count);
+        for label in labels.by_ref().take(count) {
+            let errand = workload::draw(&mut rng, label, process.recorder.now());
+            submits.spawn(submit(process.clone(), errand, to_follow.clone()));
+        }
+    }
+    Ok(())
+}
+
+/// During an outage the last figure stands, so that submits run into it.
+async fn measure_room(runtime: Runtime, room: watch::Sender<usize>) {
+    loop {
+        if let Ok(backlog) = backlog(&runtime).await {
+            room.send_replace(MAX_BACKLOG.saturating_sub(backlog) as usize);
+        }
+        sleep(BACKLOG_POLL).await;
+    }
+}
+
+/// An order with a key is repeated until it is answered, as a careful caller's would be.
+async fn submit(process: Process, errand: Errand, to_follow: Arc<File>) -> Result<()> {
+    let client = match errand.principal {
+        Some(principal) => process.runtime.for_principal(principal.parse()?),
+        None => process.runtime.client().clone(),
+    };
+    loop {
+        let answer = process.recorder.submit(&client, &errand.order).await;
+        if let Some(task) = answer.task().filter(|_| errand.followed) {
+            (&*to_follow).write_all(format!("{task}\n").as_bytes())?;
+        }
+        if errand.order.key.is_none() || !matches!(answer, Answer::Unknown | Answer::Refused(_)) {
+            return Ok(());
+        }
+        sleep(BACKLOG_POLL).await;
+    }
+}

@@ -1,0 +1,47 @@
+//! The mix of tasks: mostly plain ones, and a steady share of each harder kind.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use taskplane::{Priority, Timestamp};
+use taskplane_history::{Flaw, Job, Order};
+
+/// An order, who places it, and whether a follower is to watch it.
+pub(super) struct Errand {
+    pub(super) order: Order,
+    pub(super) principal: Option<&'static str>,
+    pub(super) followed: bool,
+}
+
+pub(super) fn draw(rng: &mut Rng, label: u64, now: Timestamp) -> Errand {
+    // Every producer makes the same order within a second, so they race for its key.
+    if rng.u8(..100) == 0 {
+        let label = now.as_second().unsigned_abs();
+        let job = Job { label, ..Job::default() };
+        let order = Order { job, key: Some(format!("shared-{label}")), ..Order::default() };
+        return Errand { order, principal: None, followed: true };
+    }
+
+    let mut job = Job { label, ..Job::default() };
+    match rng.u16(..1000) {
+        // These are the ones that a fault finds running.
+        0..20 => (job.events, job.step_ms) = (rng.u32(1..=3), rng.u64(50..400)),
+        20..30 => job.step_ms = rng.u64(500..2000),
+        30..45 => job.not_before = Some(now + Duration::from_millis(rng.u64(1..3000))),
+        45..53 => job.flaw = Some((Flaw::Fail, rng.u32(1..=2))),
+        53..55 => job.flaw = Some((Flaw::Panic, 1)),
+        55..57 => job.flaw = Some((Flaw::Snooze, 1)),
+        57 => job.flaw = Some((Flaw::GiveUp, 1)),
+        _ => {}
+    }
+    job.stubborn = rng.bool();
+    let followed = job.step_ms > 0 || rng.u8(..50) == 0;
+    let (priority, principal) = match rng.u8(..20) {
+        0 => (Priority::High, None),
+        1 => (Priority::Low, None),
+        2 => (Priority::Normal, Some("acme")),
+        _ => (Priority::Normal, None),
+    };
+    let key = (rng.u8(..5) == 0).then(|| format!("own-{label}"));
+    Errand { order: Order { job, key, priority, timeout: None }, principal, followed }
+}

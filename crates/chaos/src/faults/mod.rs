@@ -1,0 +1,59 @@
+//! Faults. Those of servers and those of clients come independently, and so overlap.
+
+pub(crate) mod clients;
+pub(crate) mod servers;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use fastrand::Rng;
+
+/// How many faults there have been, by kind.
+pub(crate) type Tally = BTreeMap<String, usize>;
+
+/// When faults come, and which.
+pub(crate) struct Schedule {
+    pub(crate) rng: Rng,
+    pub(crate) began: Instant,
+    pub(crate) duration: Duration,
+    /// The mean time from the end of one fault to the start of the next.
+    pub(crate) calm: Duration,
+}
+
+impl Schedule {
+    /// Deals the kinds like cards, so that each comes once before any comes twice.
+    fn deal<K: Copy + std::fmt::Debug>(
+        mut self,
+        kinds: &[K],
+        mut inflict: impl FnMut(K, &mut Self) -> Result<()>,
+    ) -> Result<Tally> {
+        let (mut tally, mut deck) = (Tally::new(), Vec::new());
+        loop {
+            let left = self.duration.saturating_sub(self.began.elapsed());
+            std::thread::sleep(self.calm.mul_f64(0.5 + self.rng.f64()).min(left));
+            if self.began.elapsed() >= self.duration {
+                return Ok(tally);
+            }
+            if deck.is_empty() {
+                deck = kinds.to_vec();
+                self.rng.shuffle(&mut deck);
+            }
+            let Some(kind) = deck.pop() else { return Ok(tally) };
+            inflict(kind, &mut self)?;
+            *tally.entry(format!("{kind:?}")).or_default() += 1;
+        }
+    }
+
+    /// Prints a fault as it begins, with the time of day by which to find it in the logs.
+    fn announce(&self, kind: impl std::fmt::Debug, victim: &str) {
+        let (seconds, now) = (self.began.elapsed().as_secs_f64(), taskplane::Timestamp::now());
+        println!("{seconds:7.1}s  {}  {kind:?} {victim}", now.strftime("%T%.3f"));
+    }
+
+    /// Lets a fault last for some time in the range.
+    fn hold(&mut self, range: Range<Duration>) {
+        std::thread::sleep(range.start + (range.end - range.start).mul_f64(self.rng.f64()));
+    }
+}

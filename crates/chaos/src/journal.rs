@@ -1,0 +1,59 @@
+//! Histories in files: one for each process, with a line of JSON for each entry.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use taskplane::Clock;
+use taskplane_history::{Entry, Recorder};
+
+const EXTENSION: &str = "history";
+
+/// Nothing is buffered, so an entry survives a `SIGKILL` as soon as it is recorded.
+pub(crate) fn recorder(folder: &Path, name: &str) -> Result<Recorder> {
+    let path = folder.join(name).with_extension(EXTENSION);
+    let file = File::options().create_new(true).append(true).open(path)?;
+    Ok(Recorder::new(Clock::default(), move |entry| {
+        let mut line = serde_json::to_vec(&entry).expect("an entry encodes");
+        line.push(b'\n');
+        (&file).write_all(&line).expect("write to the history");
+    }))
+}
+
+/// The entries of all processes.
+pub(crate) fn read(folder: &Path) -> Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for file in fs::read_dir(folder)? {
+        let path = file?.path();
+        if path.extension().is_none_or(|extension| extension != EXTENSION) {
+            continue;
+        }
+        // A process that was killed within its last write had not acted on that entry yet.
+        let bytes = fs::read(&path)?;
+        for line in bytes.split_inclusive(|&b| b == b'\n').filter(|line| line.ends_with(b"\n")) {
+            let entry = serde_json::from_slice(line);
+            entries.push(entry.with_context(|| format!("{} is damaged", path.display()))?);
+        }
+    }
+    Ok(entries)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_torn_last_line_is_passed_over() {
+        let folder = tempfile::tempdir().unwrap();
+        let entry = Entry::Queued { queue: "a".into(), invocations: 1 };
+        recorder(folder.path(), "worker").unwrap().record(entry.clone());
+        let path = folder.path().join("worker.history");
+        let mut file = File::options().append(true).open(path).unwrap();
+
+        file.write_all(b"{\"Que").unwrap();
+        assert_eq!(read(folder.path()).unwrap(), [entry]);
+        file.write_all(b"\n").unwrap();
+        assert!(read(folder.path()).unwrap_err().to_string().contains("damaged"));
+    }
+}

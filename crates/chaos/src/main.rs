@@ -1,0 +1,46 @@
+//! Real processes on a three-node NATS cluster, under faults or for a long time.
+//!
+//! Run it as `cargo xtask chaos` or `cargo xtask soak`, which find a way to launch NATS and remove
+//! whatever an interrupted run leaves behind. The binary starts copies of itself as its clients.
+
+mod chaos;
+mod client;
+mod faults;
+mod fleet;
+mod journal;
+mod observer;
+mod plan;
+mod soak;
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+struct Arguments {
+    /// An empty folder for histories and logs.
+    #[arg(long, hide = true)]
+    folder: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Harms servers and clients under load, lets all settle, and checks the history.
+    Chaos(chaos::Options),
+    /// Runs a light load with short TTLs, and checks that nothing keeps growing.
+    Soak(soak::Options),
+    #[command(hide = true)]
+    Client(client::Options),
+}
+
+fn main() -> anyhow::Result<()> {
+    let Arguments { folder, command } = Arguments::parse();
+    match command {
+        Command::Chaos(options) => chaos::run(&folder, &options),
+        Command::Soak(options) => soak::run(&folder, &options),
+        Command::Client(options) => client::run(&folder, &options),
+    }
+}
