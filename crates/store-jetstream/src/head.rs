@@ -98,7 +98,7 @@ impl From<Record> for StoredTask {
 impl JetStreamTaskStore {
     pub(crate) async fn read_head(&self, id: TaskId) -> Result<Head, BackendError> {
         let Some(Message { subject, sequence, body, .. }) =
-            self.stream.last(&self.subjects.task(id)).await?
+            self.last_for_certain(&self.subjects.task(id)).await?
         else {
             return Ok(Head::Absent);
         };
@@ -112,12 +112,23 @@ impl JetStreamTaskStore {
     }
 
     pub(crate) async fn read_record(&self, id: TaskId) -> Result<Option<Record>, BackendError> {
-        match self.stream.last(&self.subjects.any_record(id)).await? {
+        match self.last_for_certain(&self.subjects.any_record(id)).await? {
             Some(message) => {
                 Record::decode(message.sequence, &message.body).map_err(|error| about(id, error))
             }
             None => Ok(None),
         }
+    }
+
+    /// A leader that is cut off goes on answering reads after the others have replaced it, and
+    /// would deny the tasks that they have taken since. It can confirm no write, though.
+    async fn last_for_certain(&self, filter: &str) -> Result<Option<Message>, BackendError> {
+        let found = self.stream.last(filter).await?;
+        if found.is_some() || !self.replicated {
+            return Ok(found);
+        }
+        self.stream.prove_leadership(self.subjects.barrier()).await?;
+        self.stream.last(filter).await
     }
 }
 

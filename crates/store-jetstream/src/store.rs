@@ -41,6 +41,8 @@ pub struct JetStreamTaskStore {
     pub(crate) fronts: Fronts,
     /// Wakes every watcher.
     pub(crate) alarm: watch::Sender<()>,
+    /// Whether the stream had several replicas when it was opened.
+    pub(crate) replicated: bool,
     id: String,
     _monitor: AbortOnDropHandle<()>,
 }
@@ -73,10 +75,11 @@ impl JetStreamTaskStore {
         let (stream, id) = set_up(connection, &config, &subjects).await?;
         let (stream, alarm) = (Arc::new(stream), watch::Sender::new(()));
         let state = stream.state().await?;
+        let replicated = state.replicated;
         let monitor = Monitor::new(Arc::clone(&stream), subjects.probe(), alarm.clone(), state);
         let _monitor = AbortOnDropHandle::new(stream.connection.spawn(monitor.run()));
         let (tips, fronts) = Default::default();
-        Ok(Self { stream, subjects, config, tips, fronts, alarm, id, _monitor })
+        Ok(Self { stream, subjects, config, tips, fronts, alarm, replicated, id, _monitor })
     }
 
     pub(crate) fn max_data_bytes(&self) -> usize {

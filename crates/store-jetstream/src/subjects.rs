@@ -94,6 +94,11 @@ impl Subjects {
         format!("{}.c.{}", self.stored, escape(name))
     }
 
+    /// Written only to be confirmed, and never read.
+    pub(crate) fn barrier(&self) -> String {
+        format!("{}.barrier", self.stored)
+    }
+
     /// Never stored.
     pub(crate) fn probe(&self) -> String {
         format!("{}.probe", self.stored)

@@ -2,11 +2,13 @@
 
 use std::io::Write;
 use std::net::TcpStream;
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::future::join_all;
-use taskplane_core::store::{Commit, StoredTask, TaskFilter, Watch};
-use taskplane_core::{Event, EventKind, Input, TaskState, TaskStore};
+use futures_util::future::{join_all, select_ok};
+use taskplane_core::store::{Commit, Create, StoredTask, TaskFilter, Watch};
+use taskplane_core::{ErrorKind, Event, EventKind, Input, TaskState, TaskStore, Timestamp};
 use taskplane_nats_harness::Cluster;
 use taskplane_nats_support::Message;
 use taskplane_testkit::eventually;
@@ -160,6 +162,27 @@ async fn a_watcher_is_woken_after_the_leader_is_lost_though_its_own_connection_s
     cluster.kill(leader);
     // Nothing has been written, but the leader could have died between a write and announcing it.
     assert_eq!(within_a_minute(changes.next()).await, Some(()));
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_leader_that_is_cut_off_never_denies_a_task_that_its_successor_took() {
+    let cluster = Cluster::start();
+    let stores = through_each_node(&cluster).await;
+    let (alone, with_majority) = (&stores[0], &stores[1]);
+    let record = Arc::new(task().submitted(Timestamp::now()));
+    assert!(alone.get(record.id()).await.unwrap().is_none());
+
+    cluster.isolate(leader(&cluster, alone).await);
+    // Tries overlap, because one that waited out its timeout could outlast the old leader's claim.
+    let tries = (0..240).map(async |quarter| {
+        tokio::time::sleep(Duration::from_millis(250 * quarter)).await;
+        with_majority.create(Create::new(record.clone())).await
+    });
+    drop(select_ok(tries.map(Box::pin)).await.unwrap());
+
+    let found = alone.get(record.id()).await.map(|task| task.is_some());
+    assert_eq!(found.map_err(|error| error.kind()), Err(ErrorKind::Unavailable));
 }
 
 #[test]
