@@ -1,5 +1,6 @@
 //! The repository's own commands, one module each.
 
+mod browser;
 mod chaos;
 mod lint;
 mod nats;
@@ -18,11 +19,13 @@ usage: cargo xtask <command>
 
   test [--no-docker] [--nats URL] [ARGS]   run all tests and doctests, with a NATS server;
                                            ARGS go to `cargo test`
-  lint                                     check format, clippy, docs, Python, crate edges and invariants
   chaos [--duration S] [--seed N]          harm a three-node cluster and its clients under load,
                                            and check the history
   soak [--duration S]                      check that memory and storage level off; both take
                                            --release, --no-docker and --help
+  browser                                  run the dashboard's tests in headless Chromium
+  lint                                     check format, clippy, docs, crate edges, invariants,
+                                           Python and the dashboard's scripts
   nats up [--no-docker]                    start a server for development, and print its URL
   nats down                                remove that server and its data";
 
@@ -46,6 +49,7 @@ fn run() -> Result<()> {
     match args.as_slice() {
         ["test", args @ ..] => test::run(&sh, args),
         ["chaos" | "soak", ..] => chaos::run(&sh, &args),
+        ["browser"] => browser::run(&sh),
         ["lint"] => lint::run(&sh),
         ["nats", args @ ..] => nats::run(&sh, args),
         [] | ["help" | "--help" | "-h"] => {

@@ -65,7 +65,7 @@ fn plan<'a>(args: &[&'a str]) -> Result<(Request, Vec<Vec<&'a str>>)> {
         pass.push("--");
         // Among doctests, "ignored" marks code that is not meant to compile.
         if !pass.contains(&"--doc") && !for_tests.iter().any(|arg| arg.ends_with("-ignored")) {
-            pass.push("--include-ignored");
+            pass.extend(["--include-ignored", "--skip", crate::browser::TESTS]);
         }
         pass.extend(&for_tests);
         pass
@@ -95,15 +95,18 @@ mod tests {
     #[test]
     fn by_default_ignored_tests_and_doctests_run() {
         let all = "test --workspace --all-features --no-fail-fast";
-        let expected = [format!("{all} --tests -- --include-ignored"), format!("{all} --doc --")];
+        let expected = [
+            format!("{all} --tests -- --include-ignored --skip in_chromium::"),
+            format!("{all} --doc --"),
+        ];
         assert_eq!(lines(&[])[1..], expected);
     }
 
     #[test]
     fn arguments_that_are_not_ours_go_to_cargo() {
         let args = ["-p", "a", "--nats", "b:1", "--lib", "--no-docker", "c", "--", "--exact"];
-        let expected =
-            "test --all-features --no-fail-fast -p a --lib c -- --include-ignored --exact";
+        let expected = "test --all-features --no-fail-fast -p a --lib c \
+             -- --include-ignored --skip in_chromium:: --exact";
         assert_eq!(lines(&args), [expected]);
         let (request, _) = plan(&args).unwrap();
         assert_eq!((request.url.as_deref(), request.no_docker), (Some("b:1"), true));

@@ -1,5 +1,6 @@
 //! `cargo xtask lint`: the rules of the repository. Every check runs, even after one has failed.
 
+mod dashboard;
 mod edges;
 mod invariants;
 mod python;
@@ -15,6 +16,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("crate edges", edges::check),
     ("invariants", invariants::check),
     ("python", python::check),
+    ("dashboard", dashboard::check),
     ("clippy", clippy),
     ("docs", docs),
 ];

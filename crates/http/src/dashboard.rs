@@ -1,0 +1,51 @@
+//! The dashboard's files, which are compiled in. They hold no data, so they need no key.
+
+use axum::Router;
+use axum::extract::OriginalUri;
+use axum::http::header;
+use axum::response::{Html, IntoResponse};
+use axum::routing::get;
+
+/// Nothing from elsewhere, nothing inline, no framing, and no way for a string to become markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types 'none'";
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+
+/// The path, media type and text of each of these files in `assets/`.
+macro_rules! assets {
+    ($($name:literal: $type:expr,)+) => {
+        &[$((concat!("/assets/", $name), $type, include_str!(concat!("../assets/", $name))),)+]
+    };
+}
+
+const ASSETS: &[(&str, &str, &str)] = assets! {
+    "style.css": "text/css; charset=utf-8",
+    "icon.svg": "image/svg+xml",
+    "api.js": SCRIPT,
+    "app.js": SCRIPT,
+    "chart.js": SCRIPT,
+    "dom.js": SCRIPT,
+    "page.js": SCRIPT,
+    "queues.js": SCRIPT,
+    "task.js": SCRIPT,
+    "tasks.js": SCRIPT,
+};
+
+pub(crate) fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
+    ASSETS.iter().fold(Router::new().route("/", get(page)), |router, &(path, media_type, text)| {
+        router.route(path, get(async move || ([(header::CONTENT_TYPE, media_type)], text)))
+    })
+}
+
+/// Links are relative, so that they hold under any prefix, also one that a proxy strips. At
+/// `/prefix`, unlike at `/prefix/`, they must repeat its last segment.
+async fn page(OriginalUri(uri): OriginalUri) -> impl IntoResponse {
+    let root = match uri.path().rsplit('/').next().unwrap_or_default() {
+        "" => ".".to_owned(),
+        segment => format!("./{}", segment.replace('&', "&amp;").replace('"', "&quot;")),
+    };
+    let page = include_str!("../assets/index.html").replace("{root}", &root);
+    ([(header::CONTENT_SECURITY_POLICY, POLICY)], Html(page))
+}

@@ -1,0 +1,14 @@
+#![doc = include_str!("../README.md")]
+
+mod api;
+mod caller;
+mod connections;
+mod dashboard;
+mod followers;
+mod guard;
+mod openapi;
+mod problem;
+mod request;
+mod routes;
+
+pub use api::Api;

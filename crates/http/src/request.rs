@@ -1,0 +1,90 @@
+//! Reading the parts of a request, with a [`Problem`] for each way that it can be wrong.
+
+use std::convert::Infallible;
+use std::str::FromStr;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{FromRequestParts, OriginalUri, RawPathParams};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde::de::DeserializeOwned;
+use taskplane::InvalidValue;
+
+use crate::problem::Problem;
+
+/// How long a body may take to arrive.
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The route's own parameter. It is the last, since a prefix may have some too.
+pub(crate) struct Param<T>(pub(crate) T);
+
+impl<T: FromStr<Err = InvalidValue>, S: Send + Sync> FromRequestParts<S> for Param<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let params =
+            RawPathParams::from_request_parts(parts, state).await.map_err(Problem::invalid)?;
+        Ok(Self(params.iter().last().map_or("", |(_, value)| value).parse()?))
+    }
+}
+
+/// The query string.
+pub(crate) struct Query<T>(pub(crate) T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        let query = axum::extract::Query::try_from_uri(&parts.uri).map_err(Problem::invalid)?;
+        Ok(Self(query.0))
+    }
+}
+
+/// The path under which the router is nested, with no slash at its end. Empty at the root.
+pub(crate) struct Prefix(pub(crate) String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Prefix {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Infallible> {
+        let OriginalUri(whole) = OriginalUri::from_request_parts(parts, state).await?;
+        let prefix = whole.path().strip_suffix(parts.uri.path()).unwrap_or(whole.path());
+        Ok(Self(prefix.to_owned()))
+    }
+}
+
+/// A header that may be there at most once.
+pub(crate) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, Problem> {
+    let refuse = |reason| Problem::invalid(format_args!("the {name} header {reason}"));
+    let mut values = headers.get_all(name).iter();
+    match (values.next(), values.next()) {
+        (None, _) => Ok(None),
+        (Some(value), None) => {
+            str::from_utf8(value.as_bytes()).map(Some).map_err(|_| refuse("is not UTF-8"))
+        }
+        (Some(_), Some(_)) => Err(refuse("is there more than once")),
+    }
+}
+
+/// A body of at most `limit` bytes, read as JSON whatever type it claims.
+pub(crate) async fn json<T: DeserializeOwned>(body: Body, limit: usize) -> Result<T, Problem> {
+    let bytes = match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await
+    {
+        Ok(Ok(collected)) => collected.to_bytes(),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => {
+            return Err(Problem::too_large(format_args!("the body is over {limit} bytes")));
+        }
+        Ok(Err(error)) => return Err(Problem::invalid(format_args!("unreadable body: {error}"))),
+        Err(_) => {
+            let detail = format!("the body did not arrive within {BODY_TIMEOUT:?}");
+            return Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "slow_body", detail));
+        }
+    };
+    let refuse = |error: &dyn std::error::Error| Problem::invalid(format!("invalid body: {error}"));
+    let mut text = serde_json::Deserializer::from_slice(&bytes);
+    let value = serde_path_to_error::deserialize(&mut text).map_err(|error| refuse(&error))?;
+    text.end().map_err(|error| refuse(&error))?;
+    Ok(value)
+}

@@ -1,0 +1,57 @@
+//! The API's routes. Each handler's attribute both routes it and documents it.
+
+mod events;
+mod health;
+mod queues;
+mod submit;
+mod tasks;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use serde::Serialize;
+use utoipa::OpenApi;
+use utoipa::openapi::Server;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::problem::Problem;
+use crate::request::Prefix;
+use crate::{Api, openapi};
+
+pub(crate) fn router() -> Router<Arc<Api>> {
+    let (router, mut document) = OpenApiRouter::with_openapi(openapi::Outline::openapi())
+        .routes(routes!(submit::submit, tasks::list))
+        .routes(routes!(tasks::get))
+        .routes(routes!(events::follow))
+        .routes(routes!(tasks::cancel))
+        .routes(routes!(submit::retry))
+        .routes(routes!(queues::list))
+        .routes(routes!(queues::pause))
+        .routes(routes!(queues::resume))
+        .routes(routes!(health::live))
+        .routes(routes!(health::ready))
+        .routes(routes!(health::metrics))
+        .split_for_parts();
+    openapi::complete(&mut document);
+    let document = Arc::new(document);
+    let describe = async move |Prefix(prefix)| {
+        let mut document = (*document).clone();
+        document.servers = Some(vec![Server::new(if prefix.is_empty() { "/" } else { &prefix })]);
+        Reply(document)
+    };
+    router.route("/openapi.json", get(describe))
+}
+
+/// A JSON body.
+struct Reply<T>(T);
+
+impl<T: Serialize> IntoResponse for Reply<T> {
+    fn into_response(self) -> Response {
+        let body = serde_json::to_vec(&self.0).map_err(Problem::internal);
+        body.map(|body| ([(header::CONTENT_TYPE, "application/json")], body)).into_response()
+    }
+}

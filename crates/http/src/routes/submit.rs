@@ -1,0 +1,159 @@
+//! The two routes that make a task.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde::Deserialize;
+use taskplane::{
+    Client, Error, Json, Priority, RetryPolicy, Submit, TaskHandle, TaskId, Timestamp,
+};
+use utoipa::ToSchema;
+
+use super::Reply;
+use crate::caller::Caller;
+use crate::problem::Problem;
+use crate::request::{self, Param, Prefix};
+use crate::{Api, openapi};
+
+/// A task to submit.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "an object with a name and a payload")]
+struct NewTask {
+    /// The kind of work, which is also the name of its queue.
+    #[schema(example = "mail.send")]
+    name: String,
+    /// Any JSON, nested up to 100 deep. Numbers keep every digit.
+    #[schema(value_type = Value)]
+    payload: Json,
+    #[schema(value_type = Option<openapi::Priority>)]
+    priority: Option<Priority>,
+    /// Start no sooner than this long from now. Not together with `run_at`.
+    delay_ms: Option<u64>,
+    /// Start no sooner than this time.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    run_at: Option<Timestamp>,
+    /// The limit on one attempt.
+    timeout_ms: Option<u64>,
+    /// How many attempts may fail. Any of the three retry fields replaces the handler's whole
+    /// policy; the others then default to 5 attempts, 1 s and 1 h.
+    max_attempts: Option<u32>,
+    /// The wait after the first failure, which doubles after each further one.
+    initial_backoff_ms: Option<u64>,
+    /// The longest wait between attempts.
+    max_backoff_ms: Option<u64>,
+    /// What counts as the same request under the idempotency key. By default, name and payload.
+    message_id: Option<String>,
+    /// Who owns the task. With admission, only an operator may name somebody else.
+    principal: Option<String>,
+}
+
+/// Submit a task
+#[utoipa::path(
+    post, path = "/v1/tasks", operation_id = "submitTask", tag = "tasks", security(("key" = [])),
+    request_body = NewTask,
+    params(
+        ("Idempotency-Key" = Option<String>, Header, nullable = false, description = "Makes the request safe to repeat"),
+        ("traceparent" = Option<String>, Header, nullable = false, description = "The W3C trace to join"),
+    ),
+    responses(
+        (status = 201, description = "The new task", body = openapi::Task),
+        (status = 200, description = "The task that this key made before", body = openapi::Task),
+        (status = 410, description = "The task that this key made is gone"),
+        (status = 413, description = "The body or the payload is too large"),
+        (status = 422, description = "Another request holds the key; `held_by` names it"),
+        (status = 429, description = "The principal is over its rate"),
+    ),
+)]
+pub(super) async fn submit(
+    State(api): State<Arc<Api>>,
+    caller: Caller,
+    prefix: Prefix,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, Problem> {
+    let task: NewTask = request::json(body, api.max_body_bytes).await?;
+    let key = request::header(&headers, "Idempotency-Key")?;
+    // The standard asks that a malformed one be ignored.
+    let traceparent = request::header(&headers, "traceparent").unwrap_or_default();
+    let submit = task.prepare(&caller.client)?;
+    let submit = with(submit, key, Submit::idempotency_key);
+    accepted(with(submit, traceparent, Submit::traceparent).await?, prefix).await
+}
+
+/// Submit a failed task again
+#[utoipa::path(
+    post, path = "/v1/tasks/{id}/retry", operation_id = "retryTask", tag = "tasks",
+    security(("key" = [])),
+    params(openapi::TaskPath),
+    responses(
+        (status = 201, description = "The new task, whose `retry_of` is the failed one", body = openapi::Task),
+        (status = 200, description = "The task that an earlier retry made", body = openapi::Task),
+        (status = 404, description = "There is no such task, or it is another principal's"),
+        (status = 409, description = "The task has not failed"),
+        (status = 410, description = "The task that an earlier retry made is gone"),
+        (status = 429, description = "The principal is over its rate"),
+    ),
+)]
+pub(super) async fn retry(
+    caller: Caller,
+    prefix: Prefix,
+    Param(id): Param<TaskId>,
+) -> Result<Response, Problem> {
+    accepted(caller.client.retry(id).await?, prefix).await
+}
+
+async fn accepted(handle: TaskHandle<Json>, Prefix(prefix): Prefix) -> Result<Response, Problem> {
+    let id = handle.id();
+    let task = handle.status().await.map_err(|error| match error {
+        Error::Gone(_) => error.into(),
+        // Any other problem would tell the caller that the task will not run.
+        _ => {
+            let detail = format!("task {id} was accepted, but could not be read back: {error}");
+            Problem::unavailable("outcome_unknown", detail).about(id)
+        }
+    })?;
+    let status = if handle.is_replay() { StatusCode::OK } else { StatusCode::CREATED };
+    let location = [(header::LOCATION, format!("{prefix}/v1/tasks/{id}"))];
+    Ok((status, location, Reply(&*task)).into_response())
+}
+
+impl NewTask {
+    fn prepare(self, client: &Client) -> Result<Submit<Json>, Problem> {
+        if self.delay_ms.is_some() && self.run_at.is_some() {
+            return Err(Problem::invalid("give `delay_ms` or `run_at`, not both"));
+        }
+        let policy = self.retry_policy();
+        let submit = client.submit_json(self.name, self.payload);
+        let submit = with(submit, self.priority, Submit::priority);
+        let submit = with(submit, self.delay_ms.map(Duration::from_millis), Submit::delay);
+        let submit = with(submit, self.run_at, Submit::run_at);
+        let submit = with(submit, self.timeout_ms.map(Duration::from_millis), Submit::timeout);
+        let submit = with(submit, policy, Submit::retry_policy);
+        let submit = with(submit, self.message_id, Submit::message_id);
+        Ok(with(submit, self.principal, Submit::principal))
+    }
+
+    fn retry_policy(&self) -> Option<RetryPolicy> {
+        let default = RetryPolicy::DEFAULT;
+        let initial = self.initial_backoff_ms.map(Duration::from_millis);
+        let max = self.max_backoff_ms.map(Duration::from_millis);
+        (self.max_attempts.is_some() || initial.is_some() || max.is_some()).then(|| {
+            RetryPolicy::attempts(self.max_attempts.unwrap_or(default.max_attempts())).with_backoff(
+                initial.unwrap_or(default.initial_backoff()),
+                max.unwrap_or(default.max_backoff()),
+            )
+        })
+    }
+}
+
+/// Sets an option if it was given.
+fn with<S, T>(submit: S, option: Option<T>, set: impl FnOnce(S, T) -> S) -> S {
+    match option {
+        Some(value) => set(submit, value),
+        None => submit,
+    }
+}

@@ -1,0 +1,198 @@
+//! API keys, denials and what one principal can learn of another.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use taskplane::TaskId;
+use taskplane::admission::{ApiKey, Grant, InMemorySource, Principal, RateLimit, SnapshotAdmin};
+
+use crate::rig::{Fleet, Kind, until};
+
+const OPERATOR_ROUTES: [(&str, &str); 4] = [
+    ("GET", "/v1/queues"),
+    ("POST", "/v1/queues/echo/pause"),
+    ("POST", "/v1/queues/echo/resume"),
+    ("GET", "/metrics"),
+];
+
+fn tenant() -> Grant {
+    Grant::new().allow_all()
+}
+
+fn operator() -> Grant {
+    Grant::new().with_operator(true)
+}
+
+fn named(principal: &str) -> Principal {
+    principal.parse().unwrap()
+}
+
+async fn every_route_with_data_needs_a_valid_key(fleet: Fleet) {
+    let server = fleet.serve_with_admission(|api| api).await;
+    let key = fleet.issue("acme", tenant()).await;
+    let never_issued = ApiKey::generate(&named("acme"));
+    let document = server.get("/openapi.json").await.expect(200);
+    let mut open = Vec::new();
+    for (template, item) in document["paths"].as_object().unwrap() {
+        let path = template.replace("{id}", &TaskId::new().to_string()).replace("{name}", "echo");
+        for method in item.as_object().unwrap().keys().map(|method| method.to_uppercase()) {
+            let answer = server.call(&method, &path, "").await;
+            if answer.status != 401 {
+                open.push(template.as_str());
+                continue;
+            }
+            answer.problem(401, "no_key");
+            assert_eq!(answer.header("www-authenticate"), "Bearer");
+            for (scheme, key, code) in
+                [("Bearer", &never_issued, "bad_key"), ("Basic", &key, "no_key")]
+            {
+                let caller = server.with("authorization", format!("{scheme} {}", key.expose()));
+                caller.call(&method, &path, "").await.problem(401, code);
+            }
+        }
+    }
+    assert_eq!(open, ["/healthz", "/readyz"]);
+
+    let caller = server.with("authorization", format!("bearer {}", key.expose()));
+    caller.with("host", "tasks.example").get("/v1/tasks").await.expect(200);
+}
+
+async fn a_principal_finds_nothing_of_anothers_task_on_any_route(fleet: Fleet) {
+    let server = fleet.serve_with_admission(|api| api).await;
+    let acme = fleet.enrol(&server, "acme", tenant()).await.with("idempotency-key", "k");
+    let globex = fleet.enrol(&server, "globex", tenant()).await;
+    let _worker = fleet.work(&server.runtime).await;
+    let failed = acme.task("fail", json!(1)).await;
+    acme.ended(&failed).await;
+    let waiting = acme.with("idempotency-key", "l").task("unserved", json!(1)).await;
+
+    for (method, rest) in crate::TASK_ROUTES {
+        for task in [&failed, &waiting] {
+            let answer = globex.call(method, &format!("{task}{rest}"), "").await;
+            let id = task.strip_prefix("/v1/tasks/").unwrap();
+            assert_eq!(answer.problem(404, "not_found"), format!("task {id} was not found"));
+        }
+    }
+    for list in ["/v1/tasks", "/v1/tasks?principal=acme"] {
+        assert_eq!(globex.get(list).await.expect(200)["tasks"], json!([]));
+    }
+    for (method, path) in OPERATOR_ROUTES {
+        globex.call(method, path, "").await.problem(403, "not_permitted");
+    }
+    let as_acme = json!({ "name": "echo", "payload": 1, "principal": "acme" });
+    globex.submit(as_acme).await.problem(403, "not_permitted");
+    assert_ne!(globex.with("idempotency-key", "k").task("fail", json!(1)).await, failed);
+    assert_eq!(acme.get(&waiting).await.expect(200)["state"], "submitted");
+}
+
+async fn an_operator_looks_after_everybodys_tasks(fleet: Fleet) {
+    let server = fleet.serve_with_admission(|api| api).await;
+    let acme = fleet.enrol(&server, "acme", tenant()).await;
+    let ops = fleet.enrol(&server, "ops", operator()).await;
+    let task = acme.task("echo", json!(1)).await;
+    assert_eq!(ops.get("/v1/tasks").await.expect(200)["tasks"][0]["principal"], "acme");
+    assert_eq!(ops.post(&format!("{task}/cancel")).await.expect(200)["state"], "canceled");
+    for (method, path) in OPERATOR_ROUTES {
+        assert!(ops.call(method, path, "").await.status < 300, "{path}");
+    }
+    let as_stranger = json!({ "name": "echo", "payload": 1, "principal": "stranger" });
+    ops.submit(as_stranger).await.problem(403, "unknown_principal");
+}
+
+async fn each_limit_of_a_grant_has_its_status(fleet: Fleet) {
+    let server = fleet.serve_with_admission(|api| api.max_streams_per_principal(1)).await;
+    let hourly = RateLimit::new(1, Duration::from_secs(3600)).unwrap();
+    let grant = Grant::new().allow("fail".parse().unwrap()).with_max_payload_bytes(4);
+    let acme = fleet.enrol(&server, "acme", grant.with_rate(hourly)).await;
+    let _worker = fleet.work(&server.runtime).await;
+    let submit =
+        async |name, payload| acme.submit(json!({ "name": name, "payload": payload })).await;
+
+    submit("echo", 1).await.problem(403, "not_permitted");
+    submit("fail", 12345).await.problem(413, "too_large");
+    let task = acme.task("fail", json!(1)).await;
+    let limited = submit("fail", 2).await;
+    limited.problem(429, "rate_limited");
+    assert!((3000..=3600).contains(&limited.header("retry-after").parse::<u32>().unwrap()));
+    acme.ended(&task).await;
+    acme.post(&format!("{task}/retry")).await.problem(429, "rate_limited");
+
+    let globex = fleet.enrol(&server, "globex", tenant()).await;
+    let waiting = globex.task("unserved", json!(1)).await;
+    let _stream = globex.follow(&waiting).await;
+    for rest in ["/events", "?wait=1s"] {
+        globex.get(&format!("{waiting}{rest}")).await.problem(429, "too_many_streams");
+    }
+    acme.follow(&task).await.reach("failed").await;
+}
+
+async fn a_revocation_closes_streams_and_waits(fleet: Fleet) {
+    let server = fleet.serve_with_admission(|api| api).await;
+    let acme = fleet.enrol(&server, "acme", tenant()).await;
+    let ops = fleet.enrol(&server, "ops", operator()).await;
+    let task = acme.task("echo", json!(1)).await;
+    let mut stream = acme.follow(&task).await;
+    stream.reach("submitted").await;
+    let revoke = async {
+        ops.until_open(2).await;
+        fleet.admin().await.revoke(&named("acme")).await.unwrap();
+    };
+    let wait = format!("{task}?wait=55s");
+    tokio::join!(acme.get(&wait), revoke).0.problem(403, "revoked");
+    assert_eq!(stream.problem().await, "revoked");
+    acme.get(&task).await.problem(401, "bad_key");
+}
+
+async fn a_withdrawn_key_and_a_demoted_operator_lose_their_streams(fleet: Fleet) {
+    let server = fleet.serve_with_admission(|api| api).await;
+    let acme = fleet.enrol(&server, "acme", tenant()).await;
+    let ops = fleet.enrol(&server, "ops", operator()).await;
+    let task = acme.task("echo", json!(1)).await;
+    let (mut own, mut others) = (acme.follow(&task).await, ops.follow(&task).await);
+    own.reach("submitted").await;
+    others.reach("submitted").await;
+
+    let admin = fleet.admin().await;
+    admin.grant(&named("acme"), tenant()).await.unwrap();
+    admin.update(&named("ops"), &|grant| grant.with_operator(false)).await.unwrap();
+    assert_eq!(own.problem().await, "bad_key");
+    assert_eq!(others.problem().await, "not_permitted");
+}
+
+async fn readiness_follows_admission(fleet: Fleet) {
+    let server = fleet.serve_with_admission(|api| api).await;
+    let detail = server.get("/readyz").await.problem(503, "not_ready");
+    assert!(detail.starts_with("admission: ") && detail.contains("no principals"), "{detail}");
+    fleet.issue("acme", tenant()).await;
+    until(async || server.get("/readyz").await.status == 200).await;
+}
+
+#[tokio::test]
+async fn an_expired_snapshot_asks_the_caller_to_come_back() {
+    let source = InMemorySource::new(Duration::from_secs(600));
+    let (acme, source) = (named("acme"), Arc::new(source));
+    let key = ApiKey::generate(&acme);
+    source.grant(&acme, tenant().with_key(&key)).await.unwrap();
+    let manager = Fleet::manage(source).await;
+    let admission = manager.admission();
+    manager.shutdown().await;
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(3600)).await;
+    tokio::time::resume();
+
+    let fleet = Fleet::new(Kind::Memory);
+    let server = fleet.serve_with(|runtime| runtime.admission(admission), |api| api).await;
+    let caller = server.with("authorization", format!("Bearer {}", key.expose()));
+    assert!(caller.get("/v1/tasks").await.problem(503, "not_ready").contains("expired"));
+}
+
+cases! {
+    every_route_with_data_needs_a_valid_key,
+    a_principal_finds_nothing_of_anothers_task_on_any_route,
+    an_operator_looks_after_everybodys_tasks,
+    each_limit_of_a_grant_has_its_status,
+    a_revocation_closes_streams_and_waits,
+    a_withdrawn_key_and_a_demoted_operator_lose_their_streams,
+    readiness_follows_admission,
+}

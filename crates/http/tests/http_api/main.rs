@@ -1,0 +1,15 @@
+//! The API over real sockets, on both back ends, and the dashboard in a browser.
+
+#[macro_use]
+mod rig;
+
+mod admission;
+mod events;
+mod in_chromium;
+mod operations;
+mod serving;
+mod tasks;
+
+/// The method of every route of one task, and what follows the task's own path.
+const TASK_ROUTES: [(&str, &str); 5] =
+    [("GET", ""), ("GET", "?wait=1s"), ("GET", "/events"), ("POST", "/cancel"), ("POST", "/retry")];
