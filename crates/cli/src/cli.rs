@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::commands::{doctor, events, mend, principal, queues, submit, tasks, worker};
+use crate::commands::{doctor, events, mend, principal, queues, serve, submit, tasks, worker};
 use crate::nats::NatsOptions;
 use crate::output::Output;
 
@@ -37,6 +37,7 @@ pub(crate) struct Cli {
 enum Command {
     Submit(submit::Submit),
     Worker(worker::Worker),
+    Serve(serve::Serve),
     Get(tasks::Get),
     List(tasks::List),
     Events(events::Events),
@@ -71,6 +72,7 @@ impl Cli {
         match self.command {
             Command::Submit(submit) => submit.run(nats, out).await,
             Command::Worker(worker) => worker.run(nats).await,
+            Command::Serve(serve) => serve.run(nats).await,
             Command::Get(get) => get.run(nats, out).await,
             Command::List(list) => list.run(nats, out).await,
             Command::Events(events) => events.run(nats, out).await,

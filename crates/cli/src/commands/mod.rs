@@ -6,6 +6,7 @@ pub(crate) mod events;
 pub(crate) mod mend;
 pub(crate) mod principal;
 pub(crate) mod queues;
+pub(crate) mod serve;
 pub(crate) mod submit;
 pub(crate) mod tasks;
 pub(crate) mod worker;

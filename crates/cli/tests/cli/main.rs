@@ -6,6 +6,7 @@ mod operating;
 mod principals;
 mod python;
 mod rig;
+mod serving;
 mod stopping;
 mod submitting;
 mod working;

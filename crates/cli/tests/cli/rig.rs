@@ -155,6 +155,11 @@ impl Process {
         kill_process_group(Pid::from_child(&self.child), Signal::INT).unwrap();
     }
 
+    /// What it has written to stderr so far.
+    pub(crate) fn stderr(&self) -> String {
+        std::fs::read_to_string(&self.stderr).unwrap()
+    }
+
     /// Waits until stdout or stderr holds `text`.
     #[track_caller]
     pub(crate) fn says(&self, text: &str) {
