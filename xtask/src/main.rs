@@ -5,6 +5,7 @@ mod chaos;
 mod lint;
 mod nats;
 mod provide;
+mod sim;
 mod supervise;
 mod test;
 
@@ -19,6 +20,8 @@ usage: cargo xtask <command>
 
   test [--no-docker] [--nats URL] [ARGS]   run all tests and doctests, with a NATS server;
                                            ARGS go to `cargo test`
+  sim [--seeds N] [--seed S]               run N seeds of the simulation, from S on;
+                                           --seed alone replays S and prints its trace
   chaos [--duration S] [--seed N]          harm a three-node cluster and its clients under load,
                                            and check the history
   soak [--duration S]                      check that memory and storage level off; both take
@@ -48,6 +51,7 @@ fn run() -> Result<()> {
 
     match args.as_slice() {
         ["test", args @ ..] => test::run(&sh, args),
+        ["sim", args @ ..] => sim::run(&sh, args),
         ["chaos" | "soak", ..] => chaos::run(&sh, &args),
         ["browser"] => browser::run(&sh),
         ["lint"] => lint::run(&sh),

@@ -1,0 +1,106 @@
+//! Runs the runtime under seeded faults and paused time.
+//!
+//! A seed makes a `world`: one in-memory store and broker, and a few `process`es that reach them
+//! through faults. For some minutes `clients` use it, the `weather` spoils single calls, and
+//! `upsets` strike whole processes. Then the faults stop, all must settle, and the history is
+//! checked.
+//!
+//! Everything runs on one thread and draws on `fastrand`'s generator for that thread, as the
+//! runtime does. So a seed gives the same run each time, up to the tasks' ids.
+
+mod clients;
+mod dice;
+mod journal;
+mod panics;
+mod process;
+mod source;
+mod sweep;
+mod upsets;
+mod weather;
+mod world;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+use std::time::Duration;
+
+use taskplane_history::{Entry, Report, check};
+
+use journal::Pages;
+pub use sweep::{Summary, sweep};
+use world::World;
+
+/// How long clients call and faults strike.
+const STORM: Duration = Duration::from_secs(150);
+
+/// How often each kind of fault struck.
+pub type Tally = BTreeMap<&'static str, u64>;
+
+/// What one seed did.
+#[derive(Debug)]
+pub struct Run {
+    /// The seed.
+    pub seed: u64,
+    /// All that was seen, in order.
+    pub history: Vec<Entry>,
+    /// The checker's verdict.
+    pub report: Report,
+    /// The faults.
+    pub faults: Tally,
+    /// The history together with every call and upset, by the clock, if it was asked for.
+    pub trace: Vec<String>,
+    /// What panicked, other than the handlers that were meant to.
+    pub panics: Vec<String>,
+}
+
+impl Run {
+    /// Runs `seed` on this thread.
+    pub fn new(seed: u64, traced: bool) -> Self {
+        fastrand::seed(seed);
+        let mut run = Self {
+            seed,
+            history: Vec::new(),
+            report: Report::default(),
+            faults: Tally::new(),
+            trace: Vec::new(),
+            panics: Vec::new(),
+        };
+        run.panics = panics::during(|| {
+            let mut tokio = tokio::runtime::Builder::new_current_thread();
+            let tokio = tokio.enable_time().start_paused(true).build().expect("it needs no I/O");
+            Pages { history: run.history, faults: run.faults, trace: run.trace } =
+                tokio.block_on(async {
+                    let world = World::new(traced).await;
+                    let storm = async {
+                        tokio::join!(biased; clients::call(&world), upsets::strike(&world));
+                    };
+                    tokio::time::timeout(STORM, storm).await.expect_err("only time ends the storm");
+                    world.settle().await;
+                    world.journal.take()
+                });
+        });
+        run.report = check(&run.history);
+        run
+    }
+
+    /// What went wrong and how to see it again, unless the seed passed.
+    pub fn failure(&self) -> Option<String> {
+        let violations = self.report.violations.iter().map(ToString::to_string);
+        let mut text = String::new();
+        for problem in violations.chain(self.panics.iter().cloned()) {
+            writeln!(text, "  {problem}").expect("writing to a String cannot fail");
+        }
+        let seed = self.seed;
+        (!text.is_empty())
+            .then(|| format!("seed {seed} failed:\n{text}  replay: cargo xtask sim --seed {seed}"))
+    }
+
+    /// The trace with numbers in the place of ids, which differ from run to run but keep their order.
+    pub fn trace_up_to_ids(&self) -> String {
+        const ID_LENGTH: usize = 36;
+        let trace = self.trace.join("\n");
+        let words = trace.split(|c: char| !c.is_ascii_hexdigit() && c != '-');
+        let ids: BTreeSet<_> = words.filter(|word| word.len() == ID_LENGTH).collect();
+        let number = |text: String, (n, id)| text.replace(id, &format!("#{n}"));
+        ids.into_iter().enumerate().fold(trace.clone(), number)
+    }
+}

@@ -1,0 +1,36 @@
+//! One process's unreliable line to the snapshots.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::{StreamExt, stream};
+use taskplane::admission::{Resolution, SnapshotSource, Subscription};
+use taskplane::{BackendError, ErrorKind, Principal};
+
+use crate::dice::chance;
+use crate::world::World;
+
+pub(crate) struct Source {
+    pub(crate) world: Arc<World>,
+    /// Whether every push is lost.
+    pub(crate) deaf: bool,
+}
+
+#[async_trait]
+impl SnapshotSource for Source {
+    async fn snapshot(&self, principal: &Principal) -> Result<Resolution, BackendError> {
+        if self.world.is_stormy() && chance(self.world.weather.source_failures) {
+            self.world.journal.count("failed snapshot fetches");
+            return Err(BackendError::new(ErrorKind::Unavailable, "the source is down"));
+        }
+        self.world.grants.snapshot(principal).await
+    }
+
+    async fn principals(&self) -> Result<Vec<Principal>, BackendError> {
+        self.world.grants.principals().await
+    }
+
+    async fn subscribe(&self) -> Result<Subscription, BackendError> {
+        if self.deaf { Ok(stream::pending().boxed()) } else { self.world.grants.subscribe().await }
+    }
+}

@@ -1,0 +1,160 @@
+//! The back ends, the processes on them, and the calm after the storm.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use taskplane::admission::{Grant, InMemorySource, SnapshotAdmin};
+use taskplane::memory::{InMemoryTaskStore, MemBroker, TaskStoreConfig};
+use taskplane::{
+    Broker, Clock, Principal, Runtime, Task, TaskFilter, TaskId, TaskState, TaskStore,
+};
+use taskplane_history::{Entry, Job};
+use taskplane_testkit::{Call, Fault, Method};
+use tokio::time::{Instant, sleep};
+use tokio_util::task::TaskTracker;
+
+use crate::dice::one_of;
+use crate::journal::Journal;
+use crate::process::Process;
+use crate::weather::Weather;
+
+/// How long a snapshot admits.
+pub(crate) const VALIDITY: Duration = Duration::from_secs(60);
+
+/// Longer than any call is delayed.
+const LONGEST_FLIGHT: Duration = Duration::from_secs(61);
+
+/// What has not settled this long after the storm is stuck.
+const TIME_TO_SETTLE: Duration = Duration::from_secs(3600);
+
+pub(crate) struct World {
+    /// The true time, which the broker keeps.
+    pub(crate) clock: Clock,
+    pub(crate) weather: Weather,
+    pub(crate) store: Arc<dyn TaskStore>,
+    pub(crate) broker: Arc<dyn Broker>,
+    pub(crate) grants: InMemorySource,
+    /// The last may be revoked.
+    pub(crate) principals: [Principal; 2],
+    pub(crate) processes: Mutex<Vec<Arc<Process>>>,
+    /// The calls and upsets under way, which must all end.
+    pub(crate) pending: TaskTracker,
+    pub(crate) journal: Journal,
+    /// When an invocation of each task first reaches the broker.
+    routed: Mutex<BTreeMap<TaskId, Instant>>,
+    stormy: AtomicBool,
+    numbers: AtomicU32,
+}
+
+impl World {
+    pub(crate) async fn new(traced: bool) -> Arc<Self> {
+        let clock = Clock::starting_at("2030-01-01T12:00Z".parse().expect("it is a time"));
+        let config = TaskStoreConfig::default()
+            .with_task_ttl(None)
+            .with_idempotency_key_ttl(None)
+            .with_max_events_per_task(one_of(&[None, None, Some(3)]));
+        let world = Arc::new(Self {
+            clock,
+            weather: Weather::draw(),
+            store: Arc::new(InMemoryTaskStore::with_config(config)),
+            broker: Arc::new(MemBroker::new().with_clock(clock)),
+            grants: InMemorySource::new(VALIDITY).with_clock(clock),
+            principals: ["acme", "globex"].map(|name| name.parse().expect("it is a principal")),
+            processes: Mutex::default(),
+            pending: TaskTracker::new(),
+            journal: Journal::new(clock, traced),
+            routed: Mutex::default(),
+            stormy: AtomicBool::new(false),
+            numbers: AtomicU32::new(0),
+        });
+        world.journal.note(format_args!("{:?}", world.weather));
+        for principal in &world.principals {
+            world.grants.grant(principal, Grant::new().allow_all()).await.expect("it is new");
+        }
+        for _ in 0..fastrand::u32(2..=3) {
+            world.add_process().await;
+        }
+        // Lets the first snapshots load.
+        sleep(Duration::from_millis(1)).await;
+        world.stormy.store(true, Relaxed);
+        world
+    }
+
+    pub(crate) async fn add_process(self: &Arc<Self>) {
+        let process = Process::start(self).await;
+        self.processes.lock().push(process);
+    }
+
+    pub(crate) fn any_process(&self) -> Arc<Process> {
+        one_of(&self.processes.lock())
+    }
+
+    pub(crate) fn is_stormy(&self) -> bool {
+        self.stormy.load(Relaxed)
+    }
+
+    /// A number that no other process or job has.
+    pub(crate) fn next_number(&self) -> u32 {
+        self.numbers.fetch_add(1, Relaxed)
+    }
+
+    /// Runs `work` in the background, until it ends or `process` is killed.
+    pub(crate) fn spawn(&self, process: &Process, work: impl Future<Output = ()> + Send + 'static) {
+        self.pending.spawn(process.killed.clone().run_until_cancelled_owned(work));
+    }
+
+    /// Notes when a call will put an invocation into the broker.
+    pub(crate) fn witness(&self, call: &Call, fault: Fault) {
+        let Some(task) = call.task.filter(|_| call.method == Method::Route) else { return };
+        let lands = match fault {
+            Fault::Fail(_) => return,
+            Fault::Delay(flight) | Fault::LandLate(flight) => Instant::now() + flight,
+            _ => Instant::now(),
+        };
+        let mut routed = self.routed.lock();
+        let first = routed.entry(task).or_insert(lands);
+        *first = lands.min(*first);
+    }
+
+    /// Records how things stand behind a handle that was given just now.
+    pub(crate) async fn look_behind(&self, task: TaskId) {
+        let routed = self.routed.lock().get(&task).is_some_and(|&at| at <= Instant::now());
+        let stored = self.store.get(task).await.expect("the bare store does not fail");
+        let ended = stored.is_some_and(|stored| stored.record().state().is_terminal());
+        self.journal.record(Entry::Handed { task, routed, ended });
+    }
+
+    /// Ends the faults, waits until all is done, and records what is left.
+    pub(crate) async fn settle(&self) {
+        self.stormy.store(false, Relaxed);
+        self.journal.note(format_args!("the faults stop"));
+        let deadline = Instant::now() + TIME_TO_SETTLE;
+        let observer = Runtime::builder().store(self.store.clone()).broker(self.broker.clone());
+        let observer = observer.clock(self.clock).build().await.expect("it meets no faults");
+        sleep(LONGEST_FLIGHT).await;
+        loop {
+            observer.resume(Job::NAME).await.expect("it meets no faults");
+            if Instant::now() > deadline || self.is_quiet(&observer).await {
+                break;
+            }
+            sleep(Duration::from_secs(10)).await;
+        }
+        self.journal.record(Entry::Waiting { calls: self.pending.len() });
+        let recorder = self.journal.recorder(self.clock);
+        recorder.read_end(&observer, |_| true).await.expect("it meets no faults");
+        // Each process refers to the world.
+        self.processes.lock().drain(..).for_each(|process| process.kill());
+    }
+
+    async fn is_quiet(&self, observer: &Runtime) -> bool {
+        for state in [TaskState::Submitted, TaskState::Working] {
+            if !matches!(self.store.count(&TaskFilter::default().with_state(state)).await, Ok(0)) {
+                return false;
+            }
+        }
+        self.pending.is_empty() && observer.queues().await.is_ok_and(|queues| queues.is_empty())
+    }
+}
