@@ -75,7 +75,11 @@ pub enum Input {
     Purge,
     /// Rejects the task if it is waiting, and cancels it if it is running.
     Revoke,
-    /// Rejects a task that the broker refused, unless somebody else has dispatched or started it.
+    /// A repeated submit has queued the task and is about to say so. Refused unless the task could
+    /// still be found [`Unroutable`](Self::Unroutable), which this rules out.
+    Vouch,
+    /// Rejects a task that the broker refused, unless somebody else has vouched for it, dispatched
+    /// it or started it.
     Unroutable {
         /// What the broker said.
         message: String,
@@ -136,6 +140,7 @@ pub fn advance(record: &TaskRecord, input: &Input, now: Timestamp) -> Result<Tas
             let state = if running { TaskState::Canceled } else { TaskState::Rejected };
             next.end(state, FailureKind::Revoked, "its principal was revoked");
         }
+        Input::Vouch => next.vouched = true,
         Input::Unroutable { message } => {
             next.end(TaskState::Rejected, FailureKind::Unroutable, message);
         }
@@ -170,9 +175,9 @@ fn check(record: &TaskRecord, input: &Input, now: Timestamp) -> Result<(), Refus
         }
         Input::Cancel | Input::Revoke => Ok(()),
         Input::Purge => require(waiting, Refused::Started),
-        Input::Unroutable { .. } => {
+        Input::Vouch | Input::Unroutable { .. } => {
             require(record.attempt == 0, Refused::Started)?;
-            require(record.dispatch == 0, Refused::Superseded)
+            require(record.dispatch == 0 && !record.vouched, Refused::Superseded)
         }
     }
 }

@@ -22,6 +22,7 @@ fn table() -> Vec<(Input, Outcome, Outcome)> {
         (Input::Cancel, Ok(Canceled), Ok(Canceled)),
         (Input::Purge, Ok(Canceled), Err(Refused::Started)),
         (Input::Revoke, Ok(Rejected), Ok(Canceled)),
+        (Input::Vouch, Ok(Submitted), Err(Refused::Started)),
         (unroutable(), Ok(Rejected), Err(Refused::Started)),
     ]
 }
@@ -176,6 +177,13 @@ fn a_task_that_somebody_else_has_dispatched_or_started_is_not_unroutable() {
         refusal(&after(&running(), Input::Abandon { attempt: 1 }), unroutable()),
         Refused::Started
     );
+}
+
+#[test]
+fn a_task_that_was_vouched_for_is_not_unroutable_also_once_stored() {
+    let vouched = TaskRecord::decode(&after(&waiting(), Input::Vouch).encode()).unwrap();
+    assert_eq!(refusal(&vouched, unroutable()), Refused::Superseded);
+    assert_eq!(refusal(&vouched, Input::Vouch), Refused::Superseded);
 }
 
 #[test]

@@ -145,13 +145,16 @@ enum Holder {
 async fn replay(shared: &Shared, id: TaskId) -> Result<Holder, Error> {
     let unknown = |source| Error::OutcomeUnknown { id, source };
     let task = shared.read(id, &mut shared.backoff()).await.map_err(unknown)?;
-    let task = task.ok_or(Error::Gone(id))?;
+    let mut task = task.ok_or(Error::Gone(id))?;
+    if task.record().state() == TaskState::Submitted {
+        shared.dispatch(&task, &mut shared.backoff()).await.map_err(unknown)?;
+        // The broker may be refusing the first submitter, who must not withdraw what is accepted here.
+        let vouched = shared.apply(task, &Input::Vouch, &mut shared.backoff()).await;
+        task = vouched.map_err(unknown)?.into_task().ok_or(Error::Gone(id))?;
+    }
     if is_withdrawn(task.record()) {
         release_key(shared, task.record()).await?;
         return Ok(Holder::Withdrawn);
-    }
-    if task.record().state() == TaskState::Submitted {
-        shared.dispatch(&task, &mut shared.backoff()).await.map_err(unknown)?;
     }
     Ok(Holder::Stands)
 }

@@ -63,6 +63,26 @@ async fn a_key_that_a_failed_submit_could_not_free_is_freed_by_the_next(fx: Fixt
     assert_eq!(soon(again.result()).await.unwrap(), 2);
 }
 
+async fn a_task_that_a_replay_has_accepted_is_not_withdrawn_by_its_first_submitter(fx: Fixture) {
+    let (first, other) = (fx.faulty().await, fx.runtime().await);
+    let faults = first.faults.clone();
+    first.faults.set(move |call| match call.method {
+        Method::Route => {
+            faults.freeze();
+            Fault::Fail(ErrorKind::Full)
+        }
+        _ => Fault::None,
+    });
+    let refused = tokio::spawn(first.submit(Job(1)).idempotency_key("k").into_future());
+    eventually("the submit to route", async || first.faults.count(Method::Route) == 1).await;
+    let replay = other.submit(Job(1)).idempotency_key("k").await.unwrap();
+    first.faults.thaw();
+
+    assert_eq!(soon(refused).await.unwrap().unwrap().id(), replay.id());
+    let _worker = serve(&other, double).await;
+    assert_eq!(soon(replay.result()).await.unwrap(), 2);
+}
+
 async fn a_write_that_may_have_landed_keeps_task_and_key_and_says_so(fx: Fixture) {
     let (process, other) = (impatient(&fx).await, fx.without_repair().await);
     let (handler, mut attempts) = by_hand();
@@ -303,6 +323,7 @@ async fn a_broker_in_use_refuses_a_runtime_with_another_store(fx: Fixture) {
 cases! {
     a_submit_that_the_broker_refuses_fails_rejects_its_task_and_frees_its_key,
     a_key_that_a_failed_submit_could_not_free_is_freed_by_the_next,
+    a_task_that_a_replay_has_accepted_is_not_withdrawn_by_its_first_submitter,
     a_write_that_may_have_landed_keeps_task_and_key_and_says_so,
     a_refusal_after_a_lost_reply_is_still_an_unknown_outcome,
     a_hundred_racing_submits_make_one_task_wherever_the_winner_stops,
