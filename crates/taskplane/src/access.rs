@@ -1,7 +1,10 @@
 //! Who is calling, what they may see, and what admission says of work already accepted.
 
+use std::sync::Arc;
+
 use taskplane_core::{Principal, TaskRecord};
 use taskplane_snapshot_plane::{Admission, Denial};
+use tokio::sync::Notify;
 
 use crate::Error;
 use crate::shared::Shared;
@@ -47,20 +50,21 @@ impl Access {
         if matches!(self, Self::Operator(_)) && !admitted.is_operator() {
             return Err(Denial::NotPermitted.into());
         }
-        Ok(Pass(Some((admission.clone(), principal.clone(), admitted.generation()))))
+        let tombstones = shared.tombstones.clone();
+        Ok(Pass(Some((admission.clone(), tombstones, principal.clone(), admitted.generation()))))
     }
 }
 
 /// An admission that a long call keeps until it is revoked.
-pub(crate) struct Pass(Option<(Admission, Principal, u64)>);
+pub(crate) struct Pass(Option<(Admission, Arc<Notify>, Principal, u64)>);
 
 impl Pass {
     /// Returns, with the error to give the caller, once the admitted generation is revoked.
     pub(crate) async fn revoked(self) -> Error {
-        let Some((admission, principal, generation)) = self.0 else {
+        let Some((admission, tombstones, principal, generation)) = self.0 else {
             return std::future::pending().await;
         };
-        until(&admission, || is_revoked(&admission, &principal, Some(generation))).await;
+        until(&tombstones, || is_revoked(&admission, &principal, Some(generation))).await;
         Denial::Revoked.into()
     }
 }
@@ -89,7 +93,7 @@ impl Shared {
     /// Returns once `task` is revoked.
     pub(crate) async fn revoked(&self, task: &TaskRecord) {
         match &self.settings.admission {
-            Some(admission) => until(admission, || self.standing(task) == Standing::Revoked).await,
+            Some(_) => until(&self.tombstones, || self.standing(task) == Standing::Revoked).await,
             None => std::future::pending().await,
         }
     }
@@ -105,11 +109,12 @@ fn is_revoked(admission: &Admission, principal: &Principal, admitted_at: Option<
 }
 
 /// Checks `revoked` now, and again after each new tombstone.
-async fn until(admission: &Admission, revoked: impl Fn() -> bool) {
-    let mut tombstones = admission.revocations();
-    while !revoked() {
-        if tombstones.changed().await.is_err() {
-            std::future::pending::<()>().await;
+async fn until(tombstones: &Notify, revoked: impl Fn() -> bool) {
+    loop {
+        let tombstone = tombstones.notified();
+        if revoked() {
+            return;
         }
+        tombstone.await;
     }
 }

@@ -7,6 +7,7 @@ use taskplane_core::broker::Attachment;
 use taskplane_core::store::StoreInfo;
 use taskplane_core::{Broker, Clock, Json, TaskStore};
 use taskplane_snapshot_plane::Admission;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::backoff::Backoff;
@@ -44,6 +45,8 @@ pub(crate) struct Shared {
     pub(crate) broker: Arc<dyn Broker>,
     pub(crate) store_info: StoreInfo,
     pub(crate) settings: Settings,
+    /// Wakes its waiters after each new tombstone.
+    pub(crate) tombstones: Arc<Notify>,
     _attachment: Option<Attachment>,
     upkeep_started: Once,
     dropped: CancellationToken,
@@ -61,6 +64,7 @@ impl Shared {
             store,
             broker,
             settings,
+            tombstones: Arc::default(),
             _attachment: attachment,
             upkeep_started: Once::new(),
             dropped: CancellationToken::new(),

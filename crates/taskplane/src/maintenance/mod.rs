@@ -63,7 +63,9 @@ pub(crate) fn spawn_upkeep(shared: &Arc<Shared>, dropped: &CancellationToken) {
     tokio::spawn(dropped.clone().run_until_cancelled_owned(eviction));
     if let Some(admission) = &shared.settings.admission {
         let sweeps = revocation::follow(Arc::downgrade(shared), admission.revocations());
-        tokio::spawn(dropped.clone().run_until_cancelled_owned(sweeps));
+        let relay = revocation::relay(admission.revocations(), shared.tombstones.clone());
+        let both = futures_util::future::join(relay, sweeps);
+        tokio::spawn(dropped.clone().run_until_cancelled_owned(both));
     }
 }
 

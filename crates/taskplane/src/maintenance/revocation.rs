@@ -1,14 +1,22 @@
 //! Carrying a revocation to the work that its principal has already had accepted.
 
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 
 use taskplane_core::store::TaskFilter;
 use taskplane_core::{BackendError, Input};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::access::Standing;
 use crate::backoff::Backoff;
 use crate::shared::Shared;
+
+/// Passes each new tombstone on to the calls and attempts that wait. The channel itself would wake
+/// them in an order that a seed cannot replay.
+pub(super) async fn relay(mut tombstones: watch::Receiver<u64>, waiters: Arc<Notify>) {
+    while tombstones.changed().await.is_ok() {
+        waiters.notify_waiters();
+    }
+}
 
 /// Sweeps once for the tombstones already known, and again after each new one.
 pub(super) async fn follow(shared: Weak<Shared>, mut tombstones: watch::Receiver<u64>) {
