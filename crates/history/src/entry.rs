@@ -18,7 +18,8 @@ pub enum Entry {
     /// As a handle was given, an invocation had been `routed` into the broker or not, and the task
     /// had `ended` or not. Only a harness that can stop time knows this.
     Handed { task: TaskId, routed: bool, ended: bool },
-    /// A handler began at `at` what was due at `due`. A `flawed` attempt is meant not to succeed.
+    /// A handler began what was due at `due`, when no clock of the fleet was past `at`. A `flawed`
+    /// attempt is meant not to succeed.
     Ran { task: TaskId, attempt: u32, at: Timestamp, due: Timestamp, flawed: bool },
     /// A handler was told that its event is in the log.
     Emitted { task: TaskId, mark: Mark },

@@ -62,7 +62,7 @@ impl Job {
         let (task, attempt) = (cx.id(), cx.attempt());
         let flaw = self.flaw.filter(|&(_, attempts)| attempt <= attempts).map(|(flaw, _)| flaw);
         let due = cx.task().due_at().max(self.not_before.unwrap_or(Timestamp::MIN));
-        let (at, flawed) = (recorder.now(), flaw.is_some());
+        let (at, flawed) = (recorder.latest(), flaw.is_some());
         recorder.record(Entry::Ran { task, attempt, at, due, flawed });
 
         let mark = |step| Mark { label: self.label, attempt, step };

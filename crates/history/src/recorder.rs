@@ -14,6 +14,9 @@ use crate::{Answer, Entry, Item, Job, Mark, Request, Stored};
 /// How many logs are read at once at the end.
 const LOGS_AT_ONCE: usize = 64;
 
+/// Each process ties its clock to the system's to within 2 ms.
+const LAG_ON_ONE_MACHINE: Duration = Duration::from_millis(5);
+
 /// A job and the options of its submit.
 #[derive(Clone, Debug, Default)]
 pub struct Order {
@@ -47,13 +50,26 @@ impl Order {
 #[derive(Clone)]
 pub struct Recorder {
     clock: Clock,
+    lag: Duration,
     sink: Arc<dyn Fn(Entry) + Send + Sync>,
 }
 
 impl Recorder {
     /// `clock` is that of the process's runtime.
     pub fn new(clock: Clock, sink: impl Fn(Entry) + Send + Sync + 'static) -> Self {
-        Self { clock, sink: Arc::new(sink) }
+        Self { clock, lag: LAG_ON_ONE_MACHINE, sink: Arc::new(sink) }
+    }
+
+    /// Says how far the process's clock may be behind the fastest of the fleet. A task may start
+    /// once any of them has reached its time.
+    #[must_use]
+    pub fn with_lag(self, lag: Duration) -> Self {
+        Self { lag, ..self }
+    }
+
+    /// The latest time that a clock of the fleet may show.
+    pub(crate) fn latest(&self) -> Timestamp {
+        self.clock.after(self.lag)
     }
 
     /// Adds an entry that no other method makes, such as [`Entry::Revoked`].

@@ -44,13 +44,12 @@ pub(super) fn check(run: &Run<'_>, findings: &mut Findings) -> HashSet<TaskId> {
             Entry::Handed { task, routed: false, ended: false } => {
                 findings.add(Kind::NotQueued, *task, "its handle came first".to_owned());
             }
-            Entry::Stored(end @ Stored { task, request, outcome, .. }) if !is_withdrawn(end) => {
+            Entry::Stored(end @ Stored { task, request, outcome, .. }) if holds_its_key(end) => {
                 let holder = key(request).map(|key| *holders.entry(key).or_insert(*task));
                 if let Some(holder) = holder.filter(|holder| holder != task) {
                     let detail = format!("task {holder} has the key of {request:?} too");
                     findings.add(Kind::KeyShared, *task, detail);
                 }
-                // A revocation can reject a task whose submit it then denies.
                 let tries = asked.tries.entry(request).or_default();
                 *tries -= i64::from(outcome.attempts > 0);
                 if *tries < 0 {
@@ -106,4 +105,10 @@ fn key(request: &Request) -> Option<Key<'_>> {
 /// Whether its submit failed before it could start, which frees its key.
 fn is_withdrawn(end: &Stored) -> bool {
     end.outcome.failure == Some(FailureKind::Unroutable) && end.outcome.attempts == 0
+}
+
+/// A revocation that overtakes a submit frees the key too, as long as the task has never started.
+fn holds_its_key(end: &Stored) -> bool {
+    let overtaken = end.outcome.failure == Some(FailureKind::Revoked) && end.outcome.attempts == 0;
+    !overtaken && !is_withdrawn(end)
 }
