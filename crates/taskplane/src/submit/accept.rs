@@ -114,7 +114,12 @@ async fn route_new(shared: &Shared, task: StoredTask) -> Result<(), Error> {
 async fn revoke(shared: &Shared, task: StoredTask) -> Result<(), Error> {
     let record = task.record().clone();
     let unknown = |source| Error::OutcomeUnknown { id: record.id(), source };
-    shared.apply(task, &Input::Revoke, &mut shared.backoff()).await.map_err(unknown)?;
+    let applied = shared.apply(task, &Input::Revoke, &mut shared.backoff()).await;
+    let end = applied.map_err(unknown)?.into_task().map(StoredTask::into_record);
+    // A replay or repair may have queued it meanwhile. What has run was accepted, and keeps its key.
+    if end.is_some_and(|end| end.attempts() > 0 || end.state() != TaskState::Rejected) {
+        return Ok(());
+    }
     release_key(shared, &record).await.map_err(unknown)?;
     Err(Denial::Revoked.into())
 }

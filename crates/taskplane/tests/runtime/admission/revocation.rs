@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use taskplane::admission::{Denial, Grant, SnapshotAdmin};
-use taskplane::{Error, ListTasks, TaskState};
+use taskplane::{Error, ListTasks, Runtime, TaskState};
 use taskplane_testkit::{Fault, Method, eventually};
 
 use super::{
     acme, admission, denial, globex, guarded, learns, revocation_reaches_all_work, source,
 };
-use crate::rig::{Fixture, HOUR, Job, double, soon};
+use crate::rig::{Fixture, HOUR, Job, all_tasks, double, inject_once, serve, soon};
 
 async fn a_tombstone_ends_one_principal_s_work_and_nobody_else_s(fx: Fixture) {
     let source = source().await;
@@ -47,6 +47,29 @@ async fn a_submit_that_a_revocation_overtakes_is_denied_and_never_runs(fx: Fixtu
     source.reinstate(&acme()).await.unwrap();
     learns(&process, &acme(), Ok(())).await;
     assert!(!keyed.await.unwrap().is_replay(), "the denied submit kept its key");
+}
+
+async fn a_submit_whose_task_ran_before_a_revocation_overtook_it_keeps_its_key(fx: Fixture) {
+    let source = source().await;
+    let admission = admission(source.clone()).await;
+    let first = fx.faulty_with(|builder| builder.admission(admission)).await;
+    let other = guarded(&fx, &source).await;
+    let submit = |runtime: &Runtime| runtime.submit(Job(1)).principal(acme()).idempotency_key("k");
+    inject_once(&first.faults, Method::Create, Fault::DelayReply(Duration::from_secs(2)));
+    let overtaken = tokio::spawn(submit(&first).into_future());
+    eventually("the create", async || all_tasks(&other).await.len() == 1).await;
+    first.faults.freeze();
+    let _worker = serve(&other, double).await;
+    let replay = submit(&other).await.unwrap();
+    soon(replay.result()).await.unwrap();
+
+    source.revoke(&acme()).await.unwrap();
+    learns(&first, &acme(), Err(Denial::Revoked)).await;
+    first.faults.thaw();
+    assert_eq!(soon(overtaken).await.unwrap().unwrap().id(), replay.id());
+    source.reinstate(&acme()).await.unwrap();
+    learns(&first, &acme(), Ok(())).await;
+    assert_eq!(submit(&first).await.unwrap().id(), replay.id());
 }
 
 async fn an_absent_principal_s_task_waits_with_no_slot_and_no_attempt(fx: Fixture) {
@@ -98,6 +121,7 @@ cases! {
     a_tombstone_ends_one_principal_s_work_and_nobody_else_s,
     a_runtime_that_starts_after_a_revocation_still_ends_the_work,
     a_submit_that_a_revocation_overtakes_is_denied_and_never_runs,
+    a_submit_whose_task_ran_before_a_revocation_overtook_it_keeps_its_key,
     an_absent_principal_s_task_waits_with_no_slot_and_no_attempt,
     a_stale_tombstone_does_not_reject_work_admitted_since,
     a_reinstatement_does_not_save_the_work_admitted_before,
