@@ -130,7 +130,11 @@ async fn withdraw(shared: &Shared, task: StoredTask, refusal: BackendError) -> R
     let input = Input::Unroutable { message: format!("the broker refused it: {refusal}") };
     let applied = shared.apply(task, &input, &mut shared.backoff()).await;
     match applied.map_err(|source| Error::OutcomeUnknown { id, source })?.into_task() {
-        // A replay or repair has routed it meanwhile, so it is accepted after all.
+        // Repair has taken it over, and the broker may have refused repair too.
+        Some(task) if awaits_a_later_dispatch(task.record()) => {
+            return Err(Error::OutcomeUnknown { id, source: refusal });
+        }
+        // Somebody else has queued or ended it meanwhile, so it is accepted after all.
         Some(task) if !is_withdrawn(task.record()) => return Ok(()),
         // If the key stays held, the next submit under it frees it.
         Some(task) => drop(release_key(shared, task.record()).await),
@@ -162,6 +166,10 @@ async fn replay(shared: &Shared, id: TaskId) -> Result<Holder, Error> {
         return Ok(Holder::Withdrawn);
     }
     Ok(Holder::Stands)
+}
+
+fn awaits_a_later_dispatch(task: &TaskRecord) -> bool {
+    task.state() == TaskState::Submitted && task.attempts() == 0 && task.invocation().dispatch() > 0
 }
 
 fn is_withdrawn(task: &TaskRecord) -> bool {

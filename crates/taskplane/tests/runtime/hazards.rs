@@ -5,9 +5,10 @@ use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use taskplane::{Error, ErrorKind, Runtime, Task, TaskError, TaskState};
+use taskplane::{Error, ErrorKind, Runtime, Task, TaskError, TaskHandle, TaskState};
 use taskplane_core::broker::Route;
 use taskplane_testkit::{Fault, Method, eventually};
+use tokio::task::JoinHandle;
 
 use crate::rig::{
     Fixture, HOUR, INTERVAL, Job, LEASE, LONG_LEASE, Process, QUICK_RETRY, accepted, all_tasks,
@@ -25,6 +26,21 @@ async fn die_submitting(fx: &Fixture, job: Job, method: Method, fault: Fault) {
     inject(&doomed.faults, method, fault);
     tokio::spawn(doomed.submit(job).idempotency_key(format!("key-{}", job.0)).into_future());
     eventually("the submit to get that far", async || doomed.faults.count(method) == 1).await;
+}
+
+/// Submits under the key `k`, and freezes the process just before the broker refuses the task.
+async fn freeze_before_a_refusal(process: &Process) -> JoinHandle<Result<TaskHandle<u32>, Error>> {
+    let faults = process.faults.clone();
+    process.faults.set(move |call| match call.method {
+        Method::Route => {
+            faults.freeze();
+            Fault::Fail(ErrorKind::Full)
+        }
+        _ => Fault::None,
+    });
+    let submit = tokio::spawn(process.submit(Job(1)).idempotency_key("k").into_future());
+    eventually("the submit to route", async || process.faults.count(Method::Route) == 1).await;
+    submit
 }
 
 async fn a_submit_that_the_broker_refuses_fails_rejects_its_task_and_frees_its_key(fx: Fixture) {
@@ -65,22 +81,25 @@ async fn a_key_that_a_failed_submit_could_not_free_is_freed_by_the_next(fx: Fixt
 
 async fn a_task_that_a_replay_has_accepted_is_not_withdrawn_by_its_first_submitter(fx: Fixture) {
     let (first, other) = (fx.faulty().await, fx.runtime().await);
-    let faults = first.faults.clone();
-    first.faults.set(move |call| match call.method {
-        Method::Route => {
-            faults.freeze();
-            Fault::Fail(ErrorKind::Full)
-        }
-        _ => Fault::None,
-    });
-    let refused = tokio::spawn(first.submit(Job(1)).idempotency_key("k").into_future());
-    eventually("the submit to route", async || first.faults.count(Method::Route) == 1).await;
+    let refused = freeze_before_a_refusal(&first).await;
     let replay = other.submit(Job(1)).idempotency_key("k").await.unwrap();
     first.faults.thaw();
 
     assert_eq!(soon(refused).await.unwrap().unwrap().id(), replay.id());
     let _worker = serve(&other, double).await;
     assert_eq!(soon(replay.result()).await.unwrap(), 2);
+}
+
+async fn a_submit_gives_no_handle_for_a_task_that_repair_could_not_queue_either(fx: Fixture) {
+    let (first, repairer) = (fx.faulty().await, fx.faulty().await);
+    inject(&repairer.faults, Method::Route, Fault::Fail(ErrorKind::Full));
+    let _worker = serve(&repairer, double).await;
+    let refused = freeze_before_a_refusal(&first).await;
+    eventually("repair to route", async || repairer.faults.count(Method::Route) > 0).await;
+    first.faults.thaw();
+
+    let answer = soon(refused).await.unwrap();
+    assert!(matches!(answer, Err(Error::OutcomeUnknown { .. })), "{answer:?}");
 }
 
 async fn a_write_that_may_have_landed_keeps_task_and_key_and_says_so(fx: Fixture) {
@@ -324,6 +343,7 @@ cases! {
     a_submit_that_the_broker_refuses_fails_rejects_its_task_and_frees_its_key,
     a_key_that_a_failed_submit_could_not_free_is_freed_by_the_next,
     a_task_that_a_replay_has_accepted_is_not_withdrawn_by_its_first_submitter,
+    a_submit_gives_no_handle_for_a_task_that_repair_could_not_queue_either,
     a_write_that_may_have_landed_keeps_task_and_key_and_says_so,
     a_refusal_after_a_lost_reply_is_still_an_unknown_outcome,
     a_hundred_racing_submits_make_one_task_wherever_the_winner_stops,
