@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use taskplane_core::store::{Create, Created, StoredTask};
 use taskplane_core::{
-    BackendError, FailureKind, Input, InvalidValue, MessageId, TaskId, TaskRecord, TaskState,
+    BackendError, ErrorKind, FailureKind, Input, InvalidValue, MessageId, TaskId, TaskRecord,
+    TaskState,
 };
 use taskplane_snapshot_plane::Denial;
 use tracing::Instrument;
@@ -83,10 +84,17 @@ async fn accept(shared: &Shared, record: &Arc<TaskRecord>) -> Result<(TaskId, Or
         let created = backoff.retry(|| shared.store.create(Create::new(record.clone()))).await;
         match created.map_err(|error| failure(id, error, backoff))? {
             Created::New(task) => return route_new(shared, task).await.map(|()| (id, Origin::New)),
-            Created::Replay(holder) => {
-                if Box::pin(replay(shared, holder)).await? == Holder::Stands {
-                    return Ok((holder, Origin::Replay));
-                }
+            Created::Replay(holder) => match Box::pin(replay(shared, holder)).await {
+                Ok(Holder::Stands) => return Ok((holder, Origin::Replay)),
+                Ok(Holder::Withdrawn) => {}
+                Err(Error::Backend(error)) => return Err(failure(id, error, backoff)),
+                Err(error) => return Err(error),
+            },
+            // The holder's submit may fail and free the key, just in time for a try that is under way.
+            Created::Conflict { .. } if backoff.in_doubt() => {
+                let message = "another request holds the key, but an earlier try may yet get it";
+                let source = BackendError::new(ErrorKind::OutcomeUnknown, message);
+                return Err(Error::OutcomeUnknown { id, source });
             }
             Created::Conflict { held_by } => {
                 let key = record.idempotency_key().cloned().ok_or_else(unexpected_answer)?;
@@ -143,7 +151,6 @@ async fn withdraw(shared: &Shared, task: StoredTask, refusal: BackendError) -> R
     Err(refusal.into())
 }
 
-#[derive(PartialEq)]
 enum Holder {
     Stands,
     /// Its submit had failed, and its key is now free.
@@ -189,5 +196,5 @@ fn failure(id: TaskId, source: BackendError, tries: &Backoff) -> Error {
 
 fn unexpected_answer() -> BackendError {
     let message = "the store answered a create in a way that this runtime did not ask for";
-    BackendError::new(taskplane_core::ErrorKind::Unsupported, message)
+    BackendError::new(ErrorKind::Unsupported, message)
 }

@@ -137,6 +137,25 @@ async fn a_refusal_after_a_lost_reply_is_still_an_unknown_outcome(fx: Fixture) {
     assert_eq!(process.get(id).await.unwrap().state(), TaskState::Submitted);
 }
 
+async fn a_held_key_is_no_definite_refusal_while_an_earlier_try_may_land(fx: Fixture) {
+    let process = fx.faulty().await;
+    // The key stays with a task that the broker has refused, so it may be freed at any moment.
+    let submit = async |job, mut create: Option<Fault>| {
+        process.faults.set(move |call| match call.method {
+            Method::Create => create.take().unwrap_or_default(),
+            Method::Route | Method::ReleaseIdempotencyKey => Fault::Fail(ErrorKind::Full),
+            _ => Fault::None,
+        });
+        process.submit(job).idempotency_key("k").await
+    };
+    assert!(matches!(submit(Job(1), None).await, Err(Error::Backend(_))));
+    for job in [Job(1), Job(2)] {
+        let answer = submit(job, Some(Fault::LandLate(HOUR))).await;
+        assert!(matches!(answer, Err(Error::OutcomeUnknown { .. })), "{answer:?}");
+    }
+    assert!(matches!(submit(Job(2), None).await, Err(Error::Conflict { .. })));
+}
+
 async fn a_hundred_racing_submits_make_one_task_wherever_the_winner_stops(fx: Fixture) {
     let (runtime, other) = (fx.without_repair().await, fx.without_repair().await);
     let (handler, mut attempts) = by_hand();
@@ -346,6 +365,7 @@ cases! {
     a_submit_gives_no_handle_for_a_task_that_repair_could_not_queue_either,
     a_write_that_may_have_landed_keeps_task_and_key_and_says_so,
     a_refusal_after_a_lost_reply_is_still_an_unknown_outcome,
+    a_held_key_is_no_definite_refusal_while_an_earlier_try_may_land,
     a_hundred_racing_submits_make_one_task_wherever_the_winner_stops,
     repair_settles_the_key_and_routes_a_task_whose_submitter_died,
     a_submit_dropped_at_any_await_leaves_a_key_that_is_safe_to_retry,
