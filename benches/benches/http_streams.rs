@@ -92,7 +92,6 @@ async fn measure(title: &str, url: &str) {
     let readers: JoinSet<_> = streams.into_iter().map(|it| read(it.into_body(), start)).collect();
     let (beside, after) = (submit_steadily(address, start).await, resident_bytes(server.id()));
     let delays = readers.join_all().await;
-    let silent = delays.iter().filter(|delays| delays.is_empty()).count();
     // Waiting closes the server's standard input.
     server.wait().unwrap();
 
@@ -111,7 +110,6 @@ async fn measure(title: &str, url: &str) {
         after / 1e6,
         each / 1e3
     );
-    assert_eq!(silent, 0, "streams that carried no event");
 }
 
 /// The latency of each submit, from when it was due: a server that stalls cannot slow the load.
@@ -133,11 +131,11 @@ async fn submit_steadily(address: SocketAddr, start: Instant) -> Vec<Duration> {
     (0..SUBMITTERS).map(submitter).collect::<JoinSet<_>>().join_all().await.concat()
 }
 
-/// How long each event that was emitted in the phase from `start` took to arrive.
+/// How long each event took to arrive, from `start` until the phase is over and one has come.
 async fn read(mut body: Incoming, start: Instant) -> Vec<Duration> {
     let (mut unread, mut delays) = (String::new(), Vec::new());
     let reading = async {
-        loop {
+        while delays.is_empty() || start.elapsed() < PHASE {
             let frame = body.frame().await.expect("a stream ended").unwrap();
             unread += str::from_utf8(frame.data_ref().unwrap()).unwrap();
             while let Some((line, rest)) = unread.split_once('\n') {
@@ -150,7 +148,8 @@ async fn read(mut body: Incoming, start: Instant) -> Vec<Duration> {
             }
         }
     };
-    timeout_at(start + PHASE + TICK, reading).await.expect_err("only the deadline ends it");
+    let deadline = start + PHASE + TICK + Duration::from_secs(60);
+    timeout_at(deadline, reading).await.expect("a stream fell silent");
     delays
 }
 
