@@ -13,6 +13,7 @@ mod plan;
 mod soak;
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
@@ -36,11 +37,14 @@ enum Command {
     Client(client::Options),
 }
 
-fn main() -> anyhow::Result<()> {
+fn main() -> ExitCode {
     let Arguments { folder, command } = Arguments::parse();
-    match command {
+    let outcome = match command {
         Command::Chaos(options) => chaos::run(&folder, &options),
         Command::Soak(options) => soak::run(&folder, &options),
         Command::Client(options) => client::run(&folder, &options),
-    }
+    };
+    outcome
+        .inspect_err(|error| eprintln!("{error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

@@ -40,12 +40,13 @@ impl Series {
         Self { name: name.into(), tolerance, values: Vec::new() }
     }
 
-    /// The medians of the middle third and of the last, which a passing backlog does not move.
+    /// The lower quartiles of the middle third and of the last. A leak raises the floor, while a
+    /// busy machine's backlog adds peaks.
     fn levels(&self) -> [u64; 2] {
         let third = self.values.len() / 3;
         [1, 2].map(|index| {
             let mut values = self.values[index * third..][..third].to_vec();
-            *values.select_nth_unstable(third / 2).1
+            *values.select_nth_unstable(third / 4).1
         })
     }
 
@@ -68,7 +69,7 @@ pub(crate) fn run(folder: &Path, options: &Options) -> Result<()> {
     fleet.end_load()?;
     let mut problems = fleet.finish()?;
 
-    println!("medians of the middle third and the last:");
+    println!("lower quartiles of the middle third and the last:");
     for series in &all {
         let ([middle, last], Series { name, tolerance, .. }) = (series.levels(), series);
         println!("{name:>16} {middle:>8} {last:>8}   may rise by {tolerance}%");
@@ -93,9 +94,13 @@ fn measure(observer: &Observer, fleet: &mut Fleet, duration: Duration) -> Result
     let memory =
         fleet.members.iter().map(|member| Series::new(format!("{} KiB", member.name()), 10));
     let mut all: Vec<_> = memory.collect();
-    let server = [("stored KiB", 25), ("messages", 25), ("consumers", 0)];
+    // A lane gets its consumer when it is first used, which for a rare one can be late.
+    let server = [("stored KiB", 25), ("messages", 25), ("consumers", 40)];
     all.extend(server.map(|(name, tolerance)| Series::new(name, tolerance)));
-    println!("seconds{}", all.iter().map(|it| format!("  {}", it.name)).collect::<String>());
+    println!(
+        "seconds  backlog{}",
+        all.iter().map(|it| format!("  {}", it.name)).collect::<String>()
+    );
 
     let began = Instant::now();
     for sample in 1..=SAMPLES {
@@ -106,7 +111,7 @@ fn measure(observer: &Observer, fleet: &mut Fleet, duration: Duration) -> Result
         let usage = observer.usage()?;
         values.extend([usage.bytes / 1024, usage.messages, usage.consumer_count]);
 
-        let mut row = format!("{:7}", began.elapsed().as_secs());
+        let mut row = format!("{:7}  {:7}", began.elapsed().as_secs(), observer.backlog()?);
         for (series, value) in all.iter_mut().zip(values) {
             series.values.push(value);
             row += &format!("  {value:width$}", width = series.name.len());
