@@ -17,7 +17,7 @@ use crate::journal;
 use crate::observer::Observer;
 use crate::plan::Plan;
 
-/// How long after the last fault a task may be unfinished, or a queue hold something.
+/// How long work may remain once the faults have stopped and the backlog no longer shrinks.
 const SETTLES_WITHIN: Duration = Duration::from_secs(300);
 const VIOLATIONS_SHOWN: usize = 20;
 
@@ -83,13 +83,18 @@ fn exercise(folder: &Path, options: &Options, plan: Plan, cluster: &mut Cluster)
 fn settle(observer: &Observer, fleet: &mut Fleet) -> Result<Vec<Entry>> {
     println!("the faults have stopped");
     let stopped = Instant::now();
+    let (mut least, mut shrank) = (u64::MAX, stopped);
     loop {
         fleet.tend()?;
-        let (waited, idle) = (stopped.elapsed(), observer.backlog()? == 0);
-        if idle || waited > SETTLES_WITHIN {
+        let backlog = observer.backlog()?;
+        if backlog < least {
+            (least, shrank) = (backlog, Instant::now());
+        }
+        let (waited, overdue) = (stopped.elapsed(), shrank.elapsed() > SETTLES_WITHIN);
+        if backlog == 0 || overdue {
             // The queues can be empty before repair has found a task whose submitter was killed.
             let end = observer.wait_for("the stored tasks", async || read_end(observer).await)?;
-            if !end.iter().any(is_unsettled) || waited > SETTLES_WITHIN {
+            if !end.iter().any(is_unsettled) || overdue {
                 println!("read what is stored, {waited:.0?} later");
                 return Ok(end);
             }
