@@ -11,7 +11,7 @@ use crate::chaos::starts;
 use crate::fleet::Fleet;
 use crate::journal;
 use crate::observer::Observer;
-use crate::plan::Plan;
+use crate::plan::{Plan, backlog};
 
 const TTL: Duration = Duration::from_secs(10);
 const SAMPLES: u32 = 30;
@@ -67,6 +67,12 @@ pub(crate) fn run(folder: &Path, options: &Options) -> Result<()> {
     let (began, duration) = (Timestamp::now(), Duration::from_secs(duration.into()));
     let all = measure(&observer, &mut fleet, duration)?;
     fleet.end_load()?;
+    // The workers must outlast the tasks that the follower waits for.
+    observer.wait_for("the queues to drain", async || {
+        let left = backlog(&observer.runtime).await?;
+        ensure!(left == 0, "they hold {left}");
+        Ok(())
+    })?;
     let mut problems = fleet.finish()?;
 
     println!("lower quartiles of the middle third and the last:");
