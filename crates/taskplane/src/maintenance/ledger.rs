@@ -5,12 +5,16 @@
 //! stretch is read again only when a task of that age could be lost.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use taskplane_core::broker::LaneStats;
 use taskplane_core::{Priority, TaskName, TaskRecord, TaskState, Timestamp};
 
 /// Beyond this many stretches, neighbours are merged. That costs reads, and misses nothing.
 const MAX_STRETCHES: usize = 4096;
+
+/// How many times the grace is "much older".
+const MUCH: u32 = 10;
 
 /// Tasks that the same figure of the broker tells about.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,17 +32,28 @@ impl Lane {
         (lane, if running { task.updated_at() } else { task.due_at() })
     }
 
-    /// How far the broker has come: it holds nothing for such a task from before this time.
+    /// A task of this lane from before the answer is lost.
     ///
-    /// A waiting task is measured against what waits, so that one long-running task does not hide
-    /// every loss behind it.
-    pub(super) fn front(&self, lanes: &[LaneStats], now: Timestamp) -> Timestamp {
-        let own = lanes.iter().filter(|lane| lane.priority == self.priority);
-        own.filter_map(|lane| match self.running {
-            true => Some(lane.oldest_outstanding),
-            false => lane.oldest_ready,
-        })
-        .fold(now, Timestamp::min)
+    /// That is so if it is `grace` older than everything that the broker holds. But one long-running
+    /// task must not hide every loss behind it, so a waiting task is also lost if it is much older
+    /// than everything that waits. Much, because an invocation that was handed back, or leased by a
+    /// worker that died, need not count as waiting.
+    pub(super) fn lost_before(
+        &self,
+        lanes: &[LaneStats],
+        now: Timestamp,
+        grace: Duration,
+    ) -> Timestamp {
+        let before = |oldest: fn(&LaneStats) -> Option<Timestamp>, margin: Duration| {
+            let own = lanes.iter().filter(|lane| lane.priority == self.priority);
+            let front = own.filter_map(oldest).fold(now, Timestamp::min);
+            front.checked_sub(margin).unwrap_or(Timestamp::MIN)
+        };
+        let certain = before(|lane| Some(lane.oldest_outstanding), grace);
+        match self.running {
+            true => certain,
+            false => certain.max(before(|lane| lane.oldest_ready, grace * MUCH)),
+        }
     }
 }
 
@@ -106,6 +121,19 @@ mod tests {
     fn stretch(until: u64, second: i64) -> Stretch {
         let lane = Lane { name: "a".parse().unwrap(), priority: Priority::Normal, running: false };
         Stretch { until, oldest: vec![(lane, Timestamp::from_second(second).unwrap())] }
+    }
+
+    #[test]
+    fn a_waiting_task_behind_a_leased_one_gets_a_longer_grace() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let waiting = stretch(0, 0).oldest.remove(0).0;
+        let lost_before = |lane: &Lane, outstanding, ready| {
+            let lanes = [LaneStats::new(Priority::Normal, Some(at(ready)), at(outstanding))];
+            lane.lost_before(&lanes, at(9_000), Duration::from_secs(30)).as_second()
+        };
+        assert_eq!(lost_before(&waiting, 1_000, 1_100), 970);
+        assert_eq!(lost_before(&waiting, 1_000, 5_000), 4_700);
+        assert_eq!(lost_before(&Lane { running: true, ..waiting }, 1_000, 5_000), 970);
     }
 
     #[test]

@@ -172,8 +172,7 @@ impl<'a> Judge<'a> {
     }
 
     async fn is_lost(&mut self, (lane, time): &(Lane, Timestamp)) -> Result<bool, BackendError> {
-        let overdue_at = time.checked_add(self.grace).unwrap_or(Timestamp::MAX);
-        if overdue_at >= self.now {
+        if *time >= lane.lost_before(&[], self.now, self.grace) {
             return Ok(false);
         }
         if self.paused.is_none() {
@@ -187,6 +186,6 @@ impl<'a> Judge<'a> {
             let lanes = stats.into_iter().flat_map(|queue| queue.lanes).collect();
             self.lanes.insert(lane.name.clone(), lanes);
         }
-        Ok(overdue_at < lane.front(&self.lanes[&lane.name], self.now))
+        Ok(*time < lane.lost_before(&self.lanes[&lane.name], self.now, self.grace))
     }
 }
