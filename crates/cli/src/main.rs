@@ -21,11 +21,15 @@ use anyhow::{Context, Result};
 use clap::Parser;
 
 use crate::cli::Cli;
+use crate::program::{launch, supervisor};
 
 fn main() -> ExitCode {
     // Kept from clap, which would offer even a hidden subcommand in completions.
-    if std::env::args_os().nth(1).is_some_and(|first| first == program::supervisor::COMMAND) {
-        return exit::report(program::supervisor::main(std::env::args_os().skip(2).collect()));
+    let mut args = std::env::args_os().skip(1);
+    match args.next().as_ref().and_then(|first| first.to_str()) {
+        Some(supervisor::COMMAND) => return exit::report(supervisor::main(args.collect())),
+        Some(launch::COMMAND) => return exit::report(launch::main(args.collect())),
+        _ => {}
     }
     match Cli::try_parse() {
         Ok(cli) => exit::report(run(cli)),

@@ -41,6 +41,7 @@ struct Tally {
     replays: u64,
     conflicts: u64,
     failures: u64,
+    unprinted: u64,
     last_line: u64,
 }
 
@@ -50,7 +51,7 @@ impl Batch<'_> {
         let bar = progress_bar(total);
         let tally = self.submit(&mut file, &bar, out).await;
         bar.finish_and_clear();
-        let Tally { new, replays, conflicts, failures, last_line } = tally?;
+        let Tally { new, replays, conflicts, failures, unprinted, last_line } = tally?;
 
         note!("submitted {}; {replays} already submitted", count(new, "task"));
         let unsent = total.saturating_sub(new + replays + conflicts + failures);
@@ -62,6 +63,8 @@ impl Batch<'_> {
             bail!("stopped after line {last_line}, with {} to go; {again}", count(unsent, "line"));
         } else if failures > 0 {
             bail!("{} failed; {again}", count(failures, "line"));
+        } else if unprinted > 0 {
+            bail!("every line was submitted, but {} could not be printed", count(unprinted, "id"));
         } else if conflicts > 0 {
             let lines = count(conflicts, "line");
             bail!(Exit::Conflict(format!("{lines} reused a key with another name or payload")));
@@ -131,7 +134,11 @@ impl Batch<'_> {
             match outcome {
                 Ok((id, replay)) => {
                     let print = || out.either(&Accepted { line, id, replay }, id);
-                    if shares_terminal { bar.suspend(print) } else { print() }?;
+                    if let Err(error) = if shares_terminal { bar.suspend(print) } else { print() } {
+                        stopping.set(true);
+                        tally.unprinted += 1;
+                        bar.suspend(|| note!("line {line} is task {id}: {}", describe(&error)));
+                    }
                 }
                 Err(error) => {
                     stopping.set(stopping.get() || !concerns_one_line(&error));

@@ -5,7 +5,7 @@ use clap::Args;
 use futures_util::{StreamExt, stream};
 use taskplane::{Error, Runtime, TaskFilter, TaskId, TaskName, TaskState};
 
-use super::submit::print_accepted;
+use super::submit::{print_accepted, print_expired};
 use super::tasks::Pages;
 use crate::admission::AdmissionOption;
 use crate::nats::{NatsOptions, Part};
@@ -62,7 +62,10 @@ impl Retry {
         let deployment = nats.connect().await?.require(Part::Tasks).await?;
         let runtime = deployment.runtime(self.admission.load(&deployment, None).await?).await?;
         match (self.id, self.name) {
-            (Some(id), _) => print_accepted(&runtime.retry(id).await?, out).await,
+            (Some(id), _) => match runtime.retry(id).await {
+                Err(Error::Gone(retry)) => print_expired(retry, out),
+                retried => print_accepted(&retried?, out).await,
+            },
             (None, Some(name)) => retry_all(&runtime, name, out).await,
             (None, None) => unreachable!("clap requires one of them"),
         }

@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::Args;
 use taskplane::{
-    IdempotencyKey, Json, Principal, Priority, RetryPolicy, Runtime, TaskHandle, TaskName,
+    Error, IdempotencyKey, Json, Principal, Priority, RetryPolicy, Runtime, TaskHandle, TaskId,
+    TaskName,
 };
 
 use super::batch::Batch;
@@ -116,7 +117,10 @@ impl Submit {
             return Batch { runtime: connect.await?, template, key_field }.run(file, out).await;
         }
         let payload = self.payload()?;
-        let handle = template.prepare(&connect.await?, payload, self.key.as_ref()).await?;
+        let handle = match template.prepare(&connect.await?, payload, self.key.as_ref()).await {
+            Err(Error::Gone(id)) if !self.wait => return print_expired(id, out),
+            submitted => submitted?,
+        };
         if handle.is_replay() {
             note!("this key has already made task {}", handle.id());
         }
@@ -143,6 +147,12 @@ pub(super) async fn print_accepted(handle: &TaskHandle<Json>, out: &Output) -> R
     }
     let accepted = || format!("task {} was accepted, but cannot be shown", handle.id());
     out.json(&*handle.status().await.with_context(accepted)?)
+}
+
+/// A key outlives its task, so a repeat can find that only the id is left.
+pub(super) fn print_expired(id: TaskId, out: &Output) -> Result<()> {
+    note!("task {id} was made earlier, and its record has since expired");
+    out.either(&serde_json::json!({ "id": id }), id)
 }
 
 async fn wait(handle: &TaskHandle<Json>, out: &Output) -> Result<()> {

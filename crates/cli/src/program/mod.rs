@@ -5,6 +5,7 @@
 //! handler was dropped or because the worker was killed, the supervisor kills the program and all
 //! that it started.
 
+pub(crate) mod launch;
 mod lookup;
 mod streams;
 pub(crate) mod supervisor;
@@ -42,14 +43,9 @@ impl Program {
     /// Fails if `name` is not a program that can be run.
     pub(crate) fn find(name: &OsStr, args: &[OsString]) -> Result<Self> {
         lookup::check(name).with_context(|| format!("cannot run {}", name.display()))?;
-        // That link still leads to this binary after an upgrade has replaced its file.
-        let this_binary = match PathBuf::from("/proc/self/exe") {
-            link if link.exists() => link,
-            _ => std::env::current_exe().context("cannot find the taskplane binary")?,
-        };
         Ok(Self {
             command: [name.to_owned()].into_iter().chain(args.iter().cloned()).collect(),
-            this_binary,
+            this_binary: this_binary()?,
             supervisors: TaskTracker::new(),
             killed: CancellationToken::new(),
         })
@@ -78,13 +74,23 @@ impl Program {
         self.supervisors.spawn(async move { supervisor.wait().await });
 
         let ended = CancellationToken::new();
+        // A program that ended in time must not time out because its last events are slow to store.
+        let spare = cx.task().timeout().map_or(Duration::MAX, |limit| limit - limit / 10);
+        let out_of_time =
+            async { tokio::join!(biased; tokio::time::sleep(spare), ended.cancelled()) };
         let (report, result, last_words) = tokio::try_join!(
             async {
                 let _ended = ended.drop_guard_ref();
                 Ok(converse(socket, payload, cx.cancellation()).await)
             },
             streams::read_result(stdout, &ended),
-            streams::emit_lines(stderr, &ended, cx),
+            async {
+                tokio::select! {
+                    biased;
+                    last_words = streams::emit_lines(stderr, &ended, cx) => last_words,
+                    _ = out_of_time => Ok(String::new()),
+                }
+            },
         )?;
         judge(report, &last_words).map(|()| result)
     }
@@ -94,7 +100,8 @@ impl Program {
         ours.set_nonblocking(true)?;
         let mut command = Command::new(&self.this_binary);
         command
-            .arg0("taskplane")
+            // Not the worker's name, so that killing the worker by name leaves this to clean up.
+            .arg0("task-supervisor")
             .arg(supervisor::COMMAND)
             .args(&*self.command)
             .env("TASKPLANE_TASK_ID", cx.id().to_string())
@@ -108,6 +115,14 @@ impl Program {
             // Out of the terminal's group, so that Ctrl-C reaches the worker alone.
             .process_group(0);
         Ok((command.spawn()?, UnixStream::from_std(ours)?))
+    }
+}
+
+fn this_binary() -> Result<PathBuf> {
+    // That link still leads to this binary after an upgrade has replaced its file.
+    match PathBuf::from("/proc/self/exe") {
+        link if link.exists() => Ok(link),
+        _ => std::env::current_exe().context("cannot find the taskplane binary"),
     }
 }
 

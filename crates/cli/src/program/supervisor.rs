@@ -6,8 +6,8 @@
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
-use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::io::Errno;
@@ -19,11 +19,17 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::process::ChildStdin;
 use tokio::signal::unix::{self, SignalKind};
+use tokio::time::{Instant, sleep_until};
 
+use super::{launch, this_binary};
 use crate::signals::StopSignals;
 
 /// The first argument, which makes this binary a supervisor.
 pub(crate) const COMMAND: &str = "__supervise";
+
+/// How long what a program left running may go on, since a filter such as `tee` may still hold
+/// some of its output.
+const LINGER: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Report {
@@ -47,7 +53,7 @@ pub(super) enum Report {
 type Socket = BufReader<UnixStream>;
 
 pub(crate) fn main(command: Vec<OsString>) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(supervise(command))
 }
 
@@ -92,10 +98,9 @@ struct Family {
 
 impl Family {
     fn start(command: &[OsString], payload: Vec<u8>) -> Result<Self> {
-        let (program, args) = command.split_first().context("there is no program")?;
         orphans::adopt();
-        let mut child =
-            Command::new(program).args(args).stdin(Stdio::piped()).process_group(0).spawn()?;
+        let mut launch = Command::new(this_binary()?);
+        let mut child = launch.arg(launch::COMMAND).args(command).stdin(Stdio::piped()).spawn()?;
         let family = Self { leader: Pid::from_child(&child), status: None };
         let mut stdin = ChildStdin::from_std(child.stdin.take().expect("stdin is piped"))?;
         // A program need not read its payload, so this may fail or never finish.
@@ -105,23 +110,30 @@ impl Family {
 
     /// Waits for the program to end or for the worker to go.
     async fn watch(&mut self, socket: &mut Socket, exits: &mut unix::Signal) -> Report {
-        let mut stopping = false;
+        let (mut stopping, mut linger_until) = (false, None);
         loop {
             let anyone_left = self.reap();
             match self.status {
                 // A wrapper script dies of SIGTERM at once; what it started still gets its grace.
                 Some(_) if stopping && !anyone_left => return Report::Stopped,
                 Some(status) if !stopping => {
-                    return match status.exit_status() {
-                        Some(code) => Report::Exited { code },
-                        None => Report::Killed { signal: status.terminating_signal().unwrap_or(0) },
-                    };
+                    let until = *linger_until.get_or_insert_with(|| Instant::now() + LINGER);
+                    if !anyone_left || Instant::now() >= until {
+                        return match status.exit_status() {
+                            Some(code) => Report::Exited { code },
+                            None => {
+                                Report::Killed { signal: status.terminating_signal().unwrap_or(0) }
+                            }
+                        };
+                    }
                 }
                 _ => {}
             }
             tokio::select! {
                 biased;
                 _ = exits.recv() => {}
+                () = sleep_until(linger_until.unwrap_or_else(Instant::now)),
+                    if linger_until.is_some() && !stopping => {}
                 request = socket.read_u8() => {
                     if request.is_err() {
                         return Report::Stopped;
@@ -146,8 +158,10 @@ impl Family {
     }
 
     fn signal(&self, signal: Signal) {
-        // The group may be empty already.
-        let _ = kill_process_group(self.leader, signal);
+        // The group may be empty already, or its leader may not have made it yet.
+        if kill_process_group(self.leader, signal).is_err() && self.status.is_none() {
+            let _ = kill_process(self.leader, signal);
+        }
     }
 }
 

@@ -122,3 +122,15 @@ async fn an_interrupted_batch_that_is_run_again_makes_no_task_twice() {
     let listed = tasks.iter().map(|task| task["id"].as_str().unwrap().to_owned());
     assert_eq!(BTreeSet::from_iter(listed), BTreeSet::from_iter(ids));
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn a_batch_whose_ids_cannot_be_written_names_every_task_that_it_made() {
+    let rig = Rig::new();
+    rig.write("batch.jsonl", numbered(3));
+    let full = std::fs::File::create("/dev/full").unwrap();
+    let ran = Process::start_with(&mut rig.command(BATCH), Some(full.into())).wait();
+    let ran = ran.exits(1, "3 ids could not be printed");
+    assert!(rig.run(BATCH).ok().lines().iter().all(|id| ran.stderr.contains(id)));
+}

@@ -139,3 +139,18 @@ fn a_second_signal_ends_the_drain() {
     worker.wait().exits(1, "stopped");
     all_die(&family);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn a_program_dies_when_its_worker_and_its_supervisor_are_killed_together() {
+    let rig = Rig::new();
+    let worker = rig.worker("", "printf '%s\\n' $PPID $$ > pids; exec sleep 300");
+    rig.line("submit job");
+    let pids = rig.lines_of("pids", 2);
+    let [supervisor, program] = [0, 1].map(|at| Pid::from_raw(pids[at].parse().unwrap()).unwrap());
+    worker.signal(Signal::STOP);
+    kill_process(supervisor, Signal::KILL).unwrap();
+    worker.signal(Signal::KILL);
+    all_die(&[program]);
+}

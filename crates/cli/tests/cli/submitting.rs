@@ -129,3 +129,20 @@ fn completions_offer_the_commands_and_not_the_supervisor() {
         assert!(script.contains("key-field") && !script.contains("supervise"));
     }
 }
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn repeating_a_keyed_submit_after_its_record_is_gone_prints_the_same_id() {
+    use taskplane::TaskStore;
+    use taskplane::jetstream::{Connection, JetStreamStoreConfig, JetStreamTaskStore};
+
+    let rig = Rig::new();
+    let id = rig.line("submit job --key k");
+    let nats = Connection::connect(&rig.url).await.unwrap();
+    let config = JetStreamStoreConfig::default().with_namespace(rig.namespace.parse().unwrap());
+    let store = JetStreamTaskStore::open(nats, config).await.unwrap();
+    assert!(store.delete(id.parse().unwrap()).await.unwrap());
+
+    assert_eq!(rig.line("submit job --key k"), id);
+    rig.run("submit job --key k --wait").exits(1, "is gone");
+}

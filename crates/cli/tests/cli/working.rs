@@ -127,3 +127,22 @@ fn a_flood_of_stderr_is_abridged_and_keeps_its_end() {
     assert!(data.ends_with(r#""99999","100000",null]"#), "{data}");
     assert!(events.last().unwrap()["seq"].as_u64() < Some(100_000));
 }
+
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn output_that_a_filter_still_holds_when_the_program_exits_is_in_the_result() {
+    let rig = Rig::new();
+    // The filter sees the end of its input only once the program is gone.
+    let script = r#"mkfifo log; (held=$(cat log); sleep 0.2; echo "$held") & exec echo 42 > log"#;
+    let _worker = rig.worker("", script);
+    assert_eq!(rig.line("submit job --wait"), "42");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "needs NATS: run cargo xtask test"]
+fn a_program_leads_a_session_and_so_has_no_terminal_to_hang_on() {
+    let rig = Rig::new();
+    let _worker = rig.worker("", r#"set -- $(cat /proc/$$/stat); echo $(($6 - $$))"#);
+    assert_eq!(rig.line("submit job --wait"), "0");
+}
