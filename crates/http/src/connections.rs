@@ -1,5 +1,5 @@
 //! The accept loop. Unlike `axum::serve`, it bounds how long a client can hold an idle connection,
-//! and how long one that has stopped reading can hold up a shutdown.
+//! and how long one that has stopped reading can hold its answer, or hold up a shutdown.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -12,9 +12,14 @@ use hyper_util::service::TowerToHyperService;
 use taskplane::CancellationToken;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
+use tokio_io_timeout::TimeoutWriter;
 
 /// How long a connection may take to send the head of its next request.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
+
+/// How long a client may read nothing of an answer. A body that is not polled notices nothing, not
+/// even a revocation, so only this frees its seat.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How long requests under way get at a shutdown: twice a runtime's default patience.
 const GRACE: Duration = Duration::from_secs(10);
@@ -43,11 +48,13 @@ async fn converse(socket: TcpStream, router: Router, shutdown: CancellationToken
     if let Err(error) = socket.set_nodelay(true) {
         tracing::debug!(%error, "could not set TCP_NODELAY");
     }
+    let mut socket = TimeoutWriter::new(socket);
+    socket.set_timeout(Some(WRITE_TIMEOUT));
     let mut connection = pin!(
         http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(HEAD_TIMEOUT)
-            .serve_connection(TokioIo::new(socket), TowerToHyperService::new(router))
+            .serve_connection(TokioIo::new(Box::pin(socket)), TowerToHyperService::new(router))
     );
     let ended = match shutdown.run_until_cancelled(connection.as_mut()).await {
         Some(ended) => ended,

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use taskplane::{
     Client, Error, Json, Priority, RetryPolicy, Submit, TaskHandle, TaskId, Timestamp,
 };
+use tracing::Instrument;
 use utoipa::ToSchema;
 
 use super::Reply;
@@ -81,7 +82,7 @@ pub(super) async fn submit(
     let traceparent = request::header(&headers, "traceparent").unwrap_or_default();
     let submit = task.prepare(&caller.client)?;
     let submit = with(submit, key, Submit::idempotency_key);
-    accepted(with(submit, traceparent, Submit::traceparent).await?, prefix).await
+    accepted(with(submit, traceparent, Submit::traceparent).into_future(), prefix).await
 }
 
 /// Submit a failed task again
@@ -103,10 +104,16 @@ pub(super) async fn retry(
     prefix: Prefix,
     Param(id): Param<TaskId>,
 ) -> Result<Response, Problem> {
-    accepted(caller.client.retry(id).await?, prefix).await
+    let client = caller.client.clone();
+    accepted(async move { client.retry(id).await }, prefix).await
 }
 
-async fn accepted(handle: TaskHandle<Json>, Prefix(prefix): Prefix) -> Result<Response, Problem> {
+async fn accepted(
+    submit: impl Future<Output = Result<TaskHandle<Json>, Error>> + Send + 'static,
+    Prefix(prefix): Prefix,
+) -> Result<Response, Problem> {
+    // Spawned, so that a client who hangs up does not leave a stored task for repair to queue.
+    let handle = tokio::spawn(submit.in_current_span()).await.map_err(Problem::internal)??;
     let id = handle.id();
     let task = handle.status().await.map_err(|error| match error {
         Error::Gone(_) => error.into(),

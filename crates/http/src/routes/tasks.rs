@@ -81,11 +81,14 @@ pub(super) struct Listing {
     /// Only this principal's tasks.
     #[param(value_type = Option<String>)]
     principal: Option<Principal>,
-    /// How many at most: 50 by default, and never more than the store's own limit.
+    /// How many at most: 50 by default, and never more than 100.
     page_size: Option<u32>,
     /// The `next_page_token` of the page before.
     page_token: Option<String>,
 }
+
+/// An answer is held whole, with every payload and result in it.
+const LARGEST_PAGE: u32 = 100;
 
 /// One page of tasks. It can be short, or empty, and still not be the last.
 #[derive(Serialize, ToSchema)]
@@ -111,7 +114,7 @@ pub(super) async fn list(
     request.filter.state = query.state;
     request.filter.name = query.name;
     request.filter.principal = query.principal;
-    request.page_size = query.page_size;
+    request.page_size = query.page_size.map(|size| size.min(LARGEST_PAGE));
     request.page_token = query.page_token;
     let page = caller.client.list(request).await?;
     let tasks = page.tasks.iter().map(Arc::as_ref).collect();

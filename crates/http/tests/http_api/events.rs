@@ -108,13 +108,11 @@ async fn a_shutdown_ends_streams_and_answers_waits(fleet: Fleet) {
 }
 
 /// What is not buffered for the reader is dropped by the log, so the gap shows the bound.
-#[tokio::test]
-async fn a_reader_that_stalls_gets_a_gap_rather_than_a_buffer() {
-    use taskplane::{Context, Json};
-    const EVENTS: u64 = 300;
+const EVENTS: u64 = 300;
 
-    let fleet = Fleet::new(crate::rig::Kind::Memory);
-    let server = fleet.serve().await;
+/// A stream that nobody reads, of a task that has ended after emitting more than a socket holds.
+async fn flooded(server: &crate::rig::Instance) -> crate::rig::Stream {
+    use taskplane::{Context, Json};
     let task = server.task("flood", json!("x".repeat(100_000))).await;
     let stream = server.follow(&task).await;
     let flood = async |payload: Json, cx: Context| {
@@ -129,8 +127,24 @@ async fn a_reader_that_stalls_gets_a_gap_rather_than_a_buffer() {
     };
     let _worker = server.runtime.worker().register_json("flood", flood).start().await.unwrap();
     server.ended(&task).await;
+    stream
+}
 
-    let messages = stream.rest().await;
+#[tokio::test]
+async fn a_reader_that_never_reads_again_loses_its_seat() {
+    let server = Fleet::new(crate::rig::Kind::Memory).serve().await;
+    let _stalled = flooded(&server).await;
+    server.until_open(1).await;
+    tokio::time::pause();
+    tokio::time::advance(std::time::Duration::from_secs(61)).await;
+    tokio::time::resume();
+    server.until_open(0).await;
+}
+
+#[tokio::test]
+async fn a_reader_that_stalls_gets_a_gap_rather_than_a_buffer() {
+    let server = Fleet::new(crate::rig::Kind::Memory).serve().await;
+    let messages = flooded(&server).await.rest().await;
     assert_eq!(messages.last().unwrap().id, Some(EVENTS + 3));
     assert!(messages.iter().any(|message| message.name.as_deref() == Some("gap")));
     assert!(messages.len() < 150, "{} events were held for the reader", messages.len());

@@ -123,3 +123,30 @@ async fn a_client_that_stalls_cannot_hold_up_a_shutdown() {
     (&mut server.serving).await.unwrap();
     assert_eq!(rest(stalled).await, "");
 }
+
+#[tokio::test]
+async fn a_submit_whose_client_hangs_up_is_still_queued() {
+    use taskplane_testkit::{Fault, Method};
+
+    let server = Fleet::new(Kind::Memory).serve().await;
+    server.faults.set(|_| Fault::DelayReply(Duration::from_millis(500)));
+    let mut socket = TcpStream::connect(server.address).await.unwrap();
+    let body = r#"{"name":"echo","payload":1}"#;
+    let head = format!("POST /v1/tasks HTTP/1.1\r\ncontent-length: {}\r\n\r\n", body.len());
+    socket.write_all((head + body).as_bytes()).await.unwrap();
+    crate::rig::until(async || server.faults.count(Method::Create) == 1).await;
+    server.faults.clear();
+    drop(socket);
+    crate::rig::until(async || server.runtime.queues().await.unwrap().len() == 1).await;
+}
+
+#[tokio::test]
+async fn a_page_holds_at_most_a_hundred_tasks() {
+    let server = Fleet::new(Kind::Memory).serve().await;
+    for _ in 0..101 {
+        server.runtime.submit_json("echo", "1".parse().unwrap()).await.unwrap();
+    }
+    let page = server.get("/v1/tasks?page_size=1000").await.expect(200);
+    assert_eq!(page["tasks"].as_array().unwrap().len(), 100);
+    assert!(page["next_page_token"].is_string());
+}
