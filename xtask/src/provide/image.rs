@@ -20,7 +20,15 @@ pub(super) fn check_engine(supervisor: &Supervisor) -> Result<()> {
 pub(super) fn pull(supervisor: &Supervisor, image: &str) -> Result<()> {
     docker(supervisor, &["image", "inspect", image], ENGINE_ANSWERS_WITHIN)
         .or_else(|_| docker(supervisor, &["pull", image], PULLED_WITHIN))
-        .with_context(|| format!("the official image {image} cannot be had"))
+        .with_context(|| format!("the official image {image} cannot be had"))?;
+    try_out(supervisor, image)
+}
+
+/// An engine can answer questions and still hang when it is asked to start a container.
+fn try_out(supervisor: &Supervisor, image: &str) -> Result<()> {
+    let run = ["run", "--rm", "--pull", "never", image, "--version"];
+    docker(supervisor, &run, ENGINE_ANSWERS_WITHIN)
+        .with_context(|| format!("the Docker engine does not run {image}"))
 }
 
 fn docker(supervisor: &Supervisor, args: &[&str], limit: Duration) -> Result<()> {
@@ -32,14 +40,21 @@ fn docker(supervisor: &Supervisor, args: &[&str], limit: Duration) -> Result<()>
 }
 
 /// An image that holds only this binary and the libraries that it loads.
-pub(super) fn build(sh: &Shell, binary: &Path, version: &str) -> Result<String> {
+pub(super) fn build(
+    sh: &Shell,
+    supervisor: &Supervisor,
+    binary: &Path,
+    version: &str,
+) -> Result<String> {
     let image = format!("taskplane-test-nats:{}", version.replace('+', "-"));
-    let try_out =
-        || cmd!(sh, "docker run --rm --pull never {image} --version").ignore_stderr().read();
-    if try_out().is_ok() {
-        return Ok(image);
+    if docker(supervisor, &["image", "inspect", &image], ENGINE_ANSWERS_WITHIN).is_err() {
+        import(sh, binary, &image)?;
     }
+    try_out(supervisor, &image)?;
+    Ok(image)
+}
 
+fn import(sh: &Shell, binary: &Path, image: &str) -> Result<()> {
     let scratch = sh.create_temp_dir()?;
     let _inside = sh.push_dir(scratch.path());
     sh.create_dir("root")?;
@@ -55,6 +70,5 @@ pub(super) fn build(sh: &Shell, binary: &Path, version: &str) -> Result<String> 
     cmd!(sh, "tar -C root -cf root.tar .").quiet().run()?;
     let entry_point = r#"ENTRYPOINT ["/nats-server"]"#;
     cmd!(sh, "docker import --change {entry_point} root.tar {image}").read()?;
-    try_out().context("the image that was built does not run")?;
-    Ok(image)
+    Ok(())
 }

@@ -117,7 +117,9 @@ pub(crate) fn launcher(sh: &Shell, supervisor: &Supervisor, no_docker: bool) -> 
     })?;
     let version = version(sh, &binary)?;
     let source = format!("nats-server {version} at {}", binary.display());
-    if docker && let Ok(image) = image::build(sh, &binary, &version).inspect_err(passed_over) {
+    if docker
+        && let Ok(image) = image::build(sh, supervisor, &binary, &version).inspect_err(passed_over)
+    {
         eprintln!("NATS: running in Docker, from an image built from {source}");
         return Ok(Launcher::Docker(image));
     }
