@@ -140,7 +140,8 @@ pub fn advance(record: &TaskRecord, input: &Input, now: Timestamp) -> Result<Tas
             let state = if running { TaskState::Canceled } else { TaskState::Rejected };
             next.end(state, FailureKind::Revoked, "its principal was revoked");
         }
-        Input::Vouch => next.vouched = true,
+        // A replay shows the task as it was, and its clock must not make the task due.
+        Input::Vouch => (next.vouched, next.updated_at) = (true, record.updated_at),
         Input::Unroutable { message } => {
             next.end(TaskState::Rejected, FailureKind::Unroutable, message);
         }

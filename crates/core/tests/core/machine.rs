@@ -47,7 +47,8 @@ fn each_input_moves_a_waiting_and_a_running_task_as_the_table_says() {
                 record.state()
             );
             let Ok(next) = next else { continue };
-            assert_eq!((next.created_at(), next.updated_at()), (at(0), at(10)));
+            let updated = if matches!(input, Input::Vouch) { record.updated_at() } else { at(10) };
+            assert_eq!((next.created_at(), next.updated_at()), (at(0), updated));
             assert_eq!(next.holder(), (next.state() == Working).then_some(HOLDER));
             assert_eq!(next.result().is_some(), next.state() == Completed);
         }
