@@ -102,7 +102,10 @@ impl Run {
     }
 }
 
+/// One command at a time: Docker 20.10 can deadlock when containers start and stop at once.
 pub(crate) fn docker(args: &[&str]) -> io::Result<String> {
+    static ENGINE: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _turn = ENGINE.lock();
     output(Command::new("docker").args(args))
 }
 
