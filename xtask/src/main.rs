@@ -4,10 +4,12 @@ mod browser;
 mod chaos;
 mod lint;
 mod nats;
+mod package;
 mod provide;
 mod sim;
 mod supervise;
 mod test;
+mod workspace;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -29,6 +31,8 @@ usage: cargo xtask <command>
   browser                                  run the dashboard's tests in headless Chromium
   lint                                     check format, clippy, docs, crate edges, invariants,
                                            Python and the dashboard's scripts
+  package                                  package the published crates, build each package alone,
+                                           and run the README's program on them
   nats up [--no-docker]                    start a server for development, and print its URL
   nats down                                remove that server and its data";
 
@@ -55,6 +59,7 @@ fn run() -> Result<()> {
         ["chaos" | "soak", ..] => chaos::run(&sh, &args),
         ["browser"] => browser::run(&sh),
         ["lint"] => lint::run(&sh),
+        ["package"] => package::run(&sh),
         ["nats", args @ ..] => nats::run(&sh, args),
         [] | ["help" | "--help" | "-h"] => {
             println!("{USAGE}");

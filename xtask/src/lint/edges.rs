@@ -1,8 +1,9 @@
 //! Which of our crates may depend on which.
 
-use anyhow::{Context, Result};
-use serde_json::Value;
+use anyhow::Result;
 use xshell::{Shell, cmd};
+
+use crate::workspace::{self, Package};
 
 /// What each crate may depend on outside its tests. Names leave out the prefix `taskplane-`.
 const ALLOWED: &[(&str, &[&str])] = &[
@@ -39,9 +40,7 @@ const STANDALONE: &[&str] = &["core", "task-store", "broker-mem", "snapshot-plan
 const HEAVY: &[&str] = &["async-nats", "taskplane"];
 
 pub(super) fn check(sh: &Shell) -> Result<()> {
-    let metadata = cmd!(sh, "cargo metadata --format-version 1 --no-deps").read()?;
-    let metadata: Value = serde_json::from_str(&metadata)?;
-    let packages = metadata["packages"].as_array().context("cargo listed no packages")?;
+    let packages = workspace::packages(sh)?;
     let mut problems: Vec<String> = packages.iter().flat_map(forbidden_edges).collect();
 
     for name in STANDALONE {
@@ -55,38 +54,41 @@ pub(super) fn check(sh: &Shell) -> Result<()> {
     super::report(&problems)
 }
 
-fn forbidden_edges(package: &Value) -> Vec<String> {
-    let name = short_name(package);
+fn forbidden_edges(package: &Package) -> Vec<String> {
+    let name = short(&package.name);
     let Some((_, allowed)) = ALLOWED.iter().find(|(listed, _)| *listed == name) else {
         // An unpublished crate, such as the benchmarks, may use anything.
-        let is_published = !package["publish"].as_array().is_some_and(Vec::is_empty);
-        return Vec::from_iter(is_published.then(|| format!("{name} is missing from {}", file!())));
+        let missing = || format!("{name} is missing from {}", file!());
+        return Vec::from_iter(package.is_published().then(missing));
     };
-    let dependencies = package["dependencies"].as_array().into_iter().flatten();
+    let dependencies = package.dependencies.iter();
     dependencies
-        .filter(|dependency| dependency["path"].is_string() && dependency["kind"] != "dev")
-        .map(short_name)
+        .filter(|dependency| dependency.path.is_some() && dependency.kind.as_deref() != Some("dev"))
+        .map(|dependency| short(&dependency.name))
         .filter(|dependency| !allowed.contains(dependency))
         .map(|dependency| format!("{name} may not depend on {dependency}"))
         .collect()
 }
 
-fn short_name(package: &Value) -> &str {
-    let name = package["name"].as_str().unwrap_or_default();
+fn short(name: &str) -> &str {
     name.strip_prefix("taskplane-").unwrap_or(name)
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
+    use crate::workspace::Dependency;
+
+    fn named(name: &str) -> Package {
+        Package { name: name.into(), ..Package::default() }
+    }
 
     #[test]
     fn a_store_may_know_a_broker_only_in_its_tests() {
         let store = |kind: Option<&str>| {
-            let broker = json!({ "name": "taskplane-broker-mem", "path": "..", "kind": kind });
-            json!({ "name": "taskplane-task-store", "dependencies": [broker] })
+            let (name, path) = ("taskplane-broker-mem".into(), Some("..".into()));
+            let dependencies = vec![Dependency { name, path, kind: kind.map(Into::into) }];
+            Package { dependencies, ..named("taskplane-task-store") }
         };
         assert_eq!(forbidden_edges(&store(None)), ["task-store may not depend on broker-mem"]);
         assert!(forbidden_edges(&store(Some("dev"))).is_empty());
@@ -94,7 +96,8 @@ mod tests {
 
     #[test]
     fn a_new_published_crate_must_be_listed() {
-        assert_eq!(forbidden_edges(&json!({ "name": "taskplane-new" })).len(), 1);
-        assert!(forbidden_edges(&json!({ "name": "taskplane-new", "publish": [] })).is_empty());
+        assert_eq!(forbidden_edges(&named("taskplane-new")).len(), 1);
+        let unpublished = Package { publish: Some(Vec::new()), ..named("taskplane-new") };
+        assert!(forbidden_edges(&unpublished).is_empty());
     }
 }

@@ -1,0 +1,29 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  ci:
+    runs-on: ubuntu-latest
+    # Debian, because the tests take their NATS servers and Chromium from its packages.
+    container: rust:1.95-bookworm
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 22
+      - name: Install the linters
+        run: |
+          git config --global --add safe.directory "$GITHUB_WORKSPACE"
+          rustup component add clippy rustfmt
+          apt-get update -qq
+          apt-get install -qq --no-install-recommends python3-venv
+          npm install --global typescript@5.9 @biomejs/biome@2.4
+      - run: .ci/run
