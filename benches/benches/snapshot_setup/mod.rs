@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use taskplane_snapshot_plane::{
-    ApiKey, Grant, InMemorySource, Principal, RateLimit, SignedDuration, SnapshotAdmin,
+    ApiKey, Grant, InMemorySnapshotSource, Principal, RateLimit, SignedDuration, SnapshotAdmin,
     SnapshotManager, SnapshotManagerConfig, SnapshotManagerHandle, SnapshotMap, TrackedPrincipals,
 };
 use tokio::runtime::{Builder, Runtime};
@@ -17,8 +17,10 @@ pub(crate) fn runtime() -> Runtime {
 }
 
 /// A source of `count` principals, each with a name pattern, both limits and one of the keys.
-pub(crate) async fn source(count: usize) -> (Arc<InMemorySource>, Vec<(Principal, ApiKey)>) {
-    let source = InMemorySource::new(HOUR);
+pub(crate) async fn source(
+    count: usize,
+) -> (Arc<InMemorySnapshotSource>, Vec<(Principal, ApiKey)>) {
+    let source = InMemorySnapshotSource::new(HOUR);
     let grant = Grant::new()
         .allow("mail.*".parse().unwrap())
         .with_rate(RateLimit::per_second(100_000_000).unwrap())
@@ -34,7 +36,7 @@ pub(crate) async fn source(count: usize) -> (Arc<InMemorySource>, Vec<(Principal
 }
 
 /// A manager that has fetched every principal of `source`.
-pub(crate) async fn load(source: Arc<InMemorySource>) -> SnapshotManagerHandle {
+pub(crate) async fn load(source: Arc<InMemorySnapshotSource>) -> SnapshotManagerHandle {
     let config = SnapshotManagerConfig {
         principals: TrackedPrincipals::All { seed: vec![] },
         refresh_interval: HOUR,

@@ -24,7 +24,7 @@ const LONGEST_LEASE: Duration = Duration::from_secs(365 * 24 * 3600);
 /// assert_eq!(config.group, "workers");
 /// # Ok::<(), taskplane_core::InvalidValue>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct JetStreamBrokerConfig {
     /// Keeps these queues apart from others on the server. The default is `taskplane`.
@@ -99,7 +99,9 @@ impl JetStreamBrokerConfig {
         self
     }
 
-    pub(crate) fn validate(&self) -> Result<(), BackendError> {
+    /// Fails with [`ErrorKind::Configuration`], naming the field, unless a broker can be opened
+    /// with these settings. [`open`](crate::JetStreamBroker::open) calls it first.
+    pub fn validate(&self) -> Result<(), BackendError> {
         let Self { group, replicas, .. } = self;
         let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-');
         if !(1..=LONGEST_GROUP).contains(&group.len()) || !group.bytes().all(allowed) {

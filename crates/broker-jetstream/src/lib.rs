@@ -28,6 +28,7 @@ mod turns;
 mod wait;
 
 pub use async_nats;
+pub use taskplane_core;
 pub use taskplane_nats_support::{ConnectOptions, Connection, Difference, Namespace, Storage};
 
 pub use broker::JetStreamBroker;

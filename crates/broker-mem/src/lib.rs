@@ -9,6 +9,8 @@ mod shared;
 mod state;
 mod subscription;
 
+pub use taskplane_core;
+
 pub use broker::MemBroker;
 
 /// A map for keys that the program chooses. Principals come from outside, and get std's hasher.

@@ -28,7 +28,8 @@ pub use names::{IdempotencyKey, MessageId, Principal, TaskName};
 pub use priority::Priority;
 pub use retry::RetryPolicy;
 pub use store::{IdempotencyClaim, TaskStore};
+#[doc(hidden)]
+pub use task::{FORMAT_VERSION, MAX_DEATHS};
 pub use task::{
-    FORMAT_VERSION, Failure, FailureKind, Holder, Input, MAX_DEATHS, NewTask, Refused, TaskRecord,
-    TaskState, advance,
+    Failure, FailureKind, Holder, Input, NewTask, Refused, TaskRecord, TaskState, advance,
 };

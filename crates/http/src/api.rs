@@ -42,7 +42,7 @@ impl Api {
 
     /// Once `token` is canceled, event streams end, waits answer with the task as it stands, and
     /// `/readyz` fails. Without it, an open stream holds up your server's graceful shutdown.
-    pub fn shutdown(mut self, token: CancellationToken) -> Self {
+    pub fn shutdown_on(mut self, token: CancellationToken) -> Self {
         self.shutdown = token;
         self
     }
@@ -102,7 +102,7 @@ impl Api {
             .with_state(api)
     }
 
-    /// Serves HTTP/1.1 on `listener` until the [shutdown](Self::shutdown) token is canceled, and
+    /// Serves HTTP/1.1 on `listener` until the [shutdown](Self::shutdown_on) token is canceled, and
     /// then gives the requests under way 10 s. Dropping the future closes every connection.
     pub async fn serve(self, listener: TcpListener) {
         let shutdown = self.shutdown.clone();

@@ -11,4 +11,6 @@ mod problem;
 mod request;
 mod routes;
 
+pub use axum;
+
 pub use api::Api;

@@ -69,6 +69,7 @@ impl Connection {
     ///
     /// `&()` sends no body. As the request may be a write, one that gets no answer fails as
     /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown).
+    #[doc(hidden)]
     pub async fn api<T: DeserializeOwned>(
         &self,
         subject_suffix: &str,

@@ -111,6 +111,7 @@ impl Connection {
     }
 
     /// The client's JetStream API.
+    #[doc(hidden)]
     pub fn jetstream(&self) -> &jetstream::Context {
         &self.0.jetstream
     }
@@ -135,6 +136,7 @@ impl Connection {
     ///
     /// The task must never block. If it holds a clone of the connection it keeps that open, so its
     /// owner must end it; otherwise it is dropped, at the latest, with the connection's runtime.
+    #[doc(hidden)]
     pub fn spawn<F>(&self, task: F) -> JoinHandle<F::Output>
     where
         F: Future<Output: Send> + Send + 'static,
@@ -146,6 +148,7 @@ impl Connection {
     /// reconnect, and after the client drops a message because its subscriber is too slow.
     ///
     /// For [the caller's own client](Self::from_client), only reconnects can be seen.
+    #[doc(hidden)]
     pub fn disruptions(&self) -> watch::Receiver<u64> {
         let mut disruptions = self.0.driver.disruptions.clone();
         disruptions.mark_unchanged();

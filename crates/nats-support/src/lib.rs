@@ -12,10 +12,11 @@ mod stream;
 
 pub use async_nats;
 
-pub use api::ApiError;
 pub use connection::Connection;
 pub use names::{Namespace, escape, unescape};
 pub use options::ConnectOptions;
-pub use publish::Published;
-pub use read::Message;
-pub use settings::{Difference, Storage, differences};
+pub use settings::{Difference, Storage};
+
+// For our own back ends, which pin this crate's version.
+#[doc(hidden)]
+pub use {api::ApiError, publish::Published, read::Message, settings::differences};

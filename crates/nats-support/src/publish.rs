@@ -49,6 +49,7 @@ impl Connection {
     /// After [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) the message may be stored, now or later.
     /// After any other kind, this call has stored nothing and never will; that says nothing about
     /// an earlier call with the same message.
+    #[doc(hidden)]
     pub async fn publish(
         &self,
         subject: impl ToSubject,
@@ -75,6 +76,7 @@ impl Connection {
 
     /// Like [`publish`](Self::publish), but sends once. `None` means that nothing was written
     /// because another write is being replicated, which a caller may want to do something about.
+    #[doc(hidden)]
     pub async fn try_publish(
         &self,
         subject: impl ToSubject,

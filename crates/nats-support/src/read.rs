@@ -55,6 +55,7 @@ struct Encoded {
 /// [`Unavailable`](ErrorKind::Unavailable): `None` always means that the leader looked.
 impl Connection {
     /// The latest message on `subject`, which may have wildcards.
+    #[doc(hidden)]
     pub async fn last_message(
         &self,
         stream: &str,
@@ -64,6 +65,7 @@ impl Connection {
     }
 
     /// The message with this sequence.
+    #[doc(hidden)]
     pub async fn message_at(
         &self,
         stream: &str,
@@ -76,6 +78,7 @@ impl Connection {
     }
 
     /// The first message that matches `filter`, at or after the sequence `from`.
+    #[doc(hidden)]
     pub async fn next_message(
         &self,
         stream: &str,

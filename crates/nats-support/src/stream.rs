@@ -30,6 +30,7 @@ impl Connection {
     /// - [`Configuration`](ErrorKind::Configuration) if the server refuses the settings.
     /// - [`Full`](ErrorKind::Full) if it has no room for them.
     /// - [`Unavailable`](ErrorKind::Unavailable) if it was not ready in time. The stream may exist.
+    #[doc(hidden)]
     pub async fn ensure_stream(&self, mut config: Config) -> Result<Info, BackendError> {
         check_name(&config.name)?;
         config.metadata.insert(FORMAT_KEY.into(), FORMAT.to_string());
@@ -82,6 +83,7 @@ impl Connection {
     /// [`Configuration`](ErrorKind::Configuration), with nothing changed, if a difference
     /// [cannot be applied](crate::Difference::can_be_applied) or the server refuses one, and
     /// [`NewerFormat`](ErrorKind::NewerFormat) if a later release made the stream.
+    #[doc(hidden)]
     pub async fn update_stream(&self, wanted: &Config) -> Result<Info, BackendError> {
         /// As JSON, to keep the settings that this release does not know.
         #[derive(Deserialize)]

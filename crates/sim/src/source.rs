@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
-use taskplane::admission::{Resolution, SnapshotSource, Subscription};
+use taskplane::admission::{Pushes, Resolution, SnapshotSource};
 use taskplane::{BackendError, ErrorKind, Principal};
 
 use crate::dice::chance;
@@ -30,7 +30,7 @@ impl SnapshotSource for Source {
         self.world.grants.principals().await
     }
 
-    async fn subscribe(&self) -> Result<Subscription, BackendError> {
+    async fn subscribe(&self) -> Result<Pushes, BackendError> {
         if self.deaf { Ok(stream::pending().boxed()) } else { self.world.grants.subscribe().await }
     }
 }

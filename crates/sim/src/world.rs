@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use taskplane::admission::{Grant, InMemorySource, SnapshotAdmin};
+use taskplane::admission::{Grant, InMemorySnapshotSource, SnapshotAdmin};
 use taskplane::memory::{InMemoryTaskStore, MemBroker, TaskStoreConfig};
 use taskplane::{
     Broker, Clock, Principal, Runtime, Task, TaskFilter, TaskId, TaskState, TaskStore,
@@ -36,7 +36,7 @@ pub(crate) struct World {
     pub(crate) weather: Weather,
     pub(crate) store: Arc<dyn TaskStore>,
     pub(crate) broker: Arc<dyn Broker>,
-    pub(crate) grants: InMemorySource,
+    pub(crate) grants: InMemorySnapshotSource,
     /// The last may be revoked.
     pub(crate) principals: [Principal; 2],
     pub(crate) processes: Mutex<Vec<Arc<Process>>>,
@@ -61,7 +61,7 @@ impl World {
             weather: Weather::draw(),
             store: Arc::new(InMemoryTaskStore::with_config(config)),
             broker: Arc::new(MemBroker::new().with_clock(clock)),
-            grants: InMemorySource::new(VALIDITY).with_clock(clock),
+            grants: InMemorySnapshotSource::new(VALIDITY).with_clock(clock),
             principals: ["acme", "globex"].map(|name| name.parse().expect("it is a principal")),
             processes: Mutex::default(),
             pending: TaskTracker::new(),

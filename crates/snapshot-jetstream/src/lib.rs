@@ -8,6 +8,7 @@ mod pushes;
 mod source;
 
 pub use taskplane_nats_support::{ConnectOptions, Connection, Namespace};
+pub use taskplane_snapshot_plane;
 
 pub use config::JetStreamSnapshotConfig;
 pub use source::JetStreamSnapshotSource;

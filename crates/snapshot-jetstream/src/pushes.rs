@@ -4,14 +4,12 @@ use async_nats::header::NATS_SEQUENCE;
 use async_nats::{Message, Subscriber};
 use futures_util::{StreamExt, stream};
 use taskplane_core::{BackendError, ErrorKind};
-use taskplane_snapshot_plane::{Push, Subscription};
+use taskplane_snapshot_plane::{Push, Pushes};
 use tokio::sync::watch;
 
 use crate::{JetStreamSnapshotSource, format};
 
-pub(crate) async fn subscribe(
-    source: JetStreamSnapshotSource,
-) -> Result<Subscription, BackendError> {
+pub(crate) async fn subscribe(source: JetStreamSnapshotSource) -> Result<Pushes, BackendError> {
     let bucket = &source.bucket;
     let disruptions = bucket.connection.disruptions();
     let subject = format!("{}>", bucket.push_prefix);

@@ -13,7 +13,7 @@ use serde_json::json;
 use taskplane_core::{BackendError, Clock, ErrorKind, Principal};
 use taskplane_nats_support::{Connection, Published};
 use taskplane_snapshot_plane::{
-    AdminError, Change, PrincipalRecord, Resolution, SnapshotAdmin, SnapshotSource, Subscription,
+    AdminError, Change, PrincipalRecord, Pushes, Resolution, SnapshotAdmin, SnapshotSource,
 };
 
 use crate::bucket::Bucket;
@@ -123,7 +123,7 @@ impl SnapshotSource for JetStreamSnapshotSource {
         self.bucket.principals().await
     }
 
-    async fn subscribe(&self) -> Result<Subscription, BackendError> {
+    async fn subscribe(&self) -> Result<Pushes, BackendError> {
         if self.pushes {
             pushes::subscribe(self.clone()).await
         } else {

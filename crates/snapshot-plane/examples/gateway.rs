@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use taskplane_snapshot_plane::{
-    Admission, ApiKey, Denial, Grant, InMemorySource, Principal, RateLimit, SignedDuration,
+    Admission, ApiKey, Denial, Grant, InMemorySnapshotSource, Principal, RateLimit, SignedDuration,
     SnapshotAdmin, SnapshotManager, SnapshotManagerConfig, SnapshotMap, TaskName,
     TrackedPrincipals,
 };
@@ -21,7 +21,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .with_rate(RateLimit::new(2, Duration::from_secs(60))?)
         .with_max_payload_bytes(32)
         .with_key(&key);
-    let source = Arc::new(InMemorySource::new(Duration::from_secs(300)));
+    let source = Arc::new(InMemorySnapshotSource::new(Duration::from_secs(300)));
     source.grant(&acme, grant).await?;
 
     let manager = SnapshotManager::spawn(config(), source.clone(), SnapshotMap::new())?;

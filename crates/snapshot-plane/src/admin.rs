@@ -23,9 +23,9 @@ pub type GrantEdit<'a> = dyn Fn(Grant) -> Grant + Send + Sync + 'a;
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// use taskplane_snapshot_plane::{ApiKey, Grant, InMemorySource, SnapshotAdmin};
+/// use taskplane_snapshot_plane::{ApiKey, Grant, InMemorySnapshotSource, SnapshotAdmin};
 ///
-/// let source = InMemorySource::new(std::time::Duration::from_secs(300));
+/// let source = InMemorySnapshotSource::new(std::time::Duration::from_secs(300));
 /// let acme = "acme".parse()?;
 /// source.grant(&acme, Grant::new().allow_all()).await?;
 ///

@@ -82,6 +82,7 @@ impl SnapshotManagerConfig {
 pub enum SnapshotManagerConfigError {
     /// A time or a count is zero or negative.
     #[error("{field} must be greater than zero")]
+    #[non_exhaustive]
     NotPositive {
         /// The field's name.
         field: &'static str,
@@ -94,6 +95,7 @@ pub enum SnapshotManagerConfigError {
         "principals lists {listed} principals, but the map's generation capacity is {capacity}; \
          raise it with SnapshotMap::with_generation_capacity"
     )]
+    #[non_exhaustive]
     OverCapacity {
         /// The length of the list.
         listed: usize,

@@ -26,6 +26,7 @@ pub enum Denial {
     NotPermitted,
     /// The payload is larger than the grant allows.
     #[error("the payload is {size} bytes, and the principal's limit is {limit}")]
+    #[non_exhaustive]
     TooLarge {
         /// The payload's size in bytes.
         size: usize,
@@ -34,6 +35,7 @@ pub enum Denial {
     },
     /// The principal has used up its rate on this instance.
     #[error("the principal is over its rate limit; try again in {retry_after:?}")]
+    #[non_exhaustive]
     RateLimited {
         /// How long it is until one more submit is allowed.
         retry_after: Duration,

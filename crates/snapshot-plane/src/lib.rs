@@ -14,7 +14,9 @@ mod readiness;
 mod source;
 
 pub use jiff::SignedDuration;
-pub use taskplane_core::{BackendError, Clock, Principal, TaskName};
+pub use taskplane_core::{
+    BackendError, Clock, ErrorKind, InvalidValue, Principal, TaskName, Timestamp, async_trait,
+};
 
 pub use admin::{AdminError, Change, GrantEdit, PrincipalRecord, SnapshotAdmin};
 pub use admission::{Admission, Admitted};
@@ -24,7 +26,7 @@ pub use denial::Denial;
 pub use grant::{Grant, NamePattern};
 pub use manager::{SnapshotManager, SnapshotManagerHandle, SnapshotStats};
 pub use map::SnapshotMap;
-pub use memory::InMemorySource;
+pub use memory::InMemorySnapshotSource;
 pub use rate::RateLimit;
 pub use readiness::Readiness;
-pub use source::{Push, Resolution, Snapshot, SnapshotSource, Subscription};
+pub use source::{Push, Pushes, Resolution, Snapshot, SnapshotSource};

@@ -10,8 +10,7 @@ use taskplane_core::{BackendError, Clock, Principal};
 use tokio::sync::broadcast::{self, error::RecvError};
 
 use crate::{
-    AdminError, Change, PrincipalRecord, Push, Resolution, SnapshotAdmin, SnapshotSource,
-    Subscription,
+    AdminError, Change, PrincipalRecord, Push, Pushes, Resolution, SnapshotAdmin, SnapshotSource,
 };
 
 /// How far a subscriber may fall behind before it is told that it lagged.
@@ -19,7 +18,7 @@ const PUSH_BUFFER: usize = 1024;
 
 /// A [`SnapshotSource`] in this process's memory, written through [`SnapshotAdmin`].
 #[derive(Debug)]
-pub struct InMemorySource {
+pub struct InMemorySnapshotSource {
     validity: Duration,
     clock: Clock,
     table: Mutex<Table>,
@@ -33,7 +32,7 @@ struct Table {
     last_generation: u64,
 }
 
-impl InMemorySource {
+impl InMemorySnapshotSource {
     /// An empty source whose snapshots are valid for `validity` from when they are read.
     pub fn new(validity: Duration) -> Self {
         let pushes = broadcast::Sender::new(PUSH_BUFFER);
@@ -62,7 +61,7 @@ impl InMemorySource {
 }
 
 #[async_trait]
-impl SnapshotSource for InMemorySource {
+impl SnapshotSource for InMemorySnapshotSource {
     async fn snapshot(&self, principal: &Principal) -> Result<Resolution, BackendError> {
         Ok(self.resolve(self.read(principal)))
     }
@@ -71,7 +70,7 @@ impl SnapshotSource for InMemorySource {
         Ok(self.table.lock().records.keys().cloned().collect())
     }
 
-    async fn subscribe(&self) -> Result<Subscription, BackendError> {
+    async fn subscribe(&self) -> Result<Pushes, BackendError> {
         let pushes = stream::unfold(self.pushes.subscribe(), |mut receiver| async move {
             match receiver.recv().await {
                 Ok(push) => Some((push, receiver)),
@@ -84,7 +83,7 @@ impl SnapshotSource for InMemorySource {
 }
 
 #[async_trait]
-impl SnapshotAdmin for InMemorySource {
+impl SnapshotAdmin for InMemorySnapshotSource {
     async fn record(&self, principal: &Principal) -> Result<Option<PrincipalRecord>, BackendError> {
         Ok(self.read(principal))
     }

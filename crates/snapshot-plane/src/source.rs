@@ -25,15 +25,15 @@ pub trait SnapshotSource: Send + Sync + 'static {
 
     /// Pushes the changes made after this call returns. The default never pushes, which leaves
     /// everything to polling.
-    async fn subscribe(&self) -> Result<Subscription, BackendError> {
+    async fn subscribe(&self) -> Result<Pushes, BackendError> {
         Ok(stream::pending().boxed())
     }
 }
 
 /// A source's pushes. When the stream ends, the manager subscribes again.
-pub type Subscription = BoxStream<'static, Push>;
+pub type Pushes = BoxStream<'static, Push>;
 
-/// One item of a [`Subscription`].
+/// One item of [`Pushes`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Push {

@@ -24,7 +24,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 /// config.validate()?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct JetStreamStoreConfig {
     /// Stores with the same namespace share their tasks. The default is `taskplane`.

@@ -20,6 +20,8 @@ mod subjects;
 mod watch;
 mod windows;
 
+pub use taskplane_core;
+
 pub use config::JetStreamStoreConfig;
 pub use store::JetStreamTaskStore;
 pub use taskplane_nats_support::{ConnectOptions, Connection, Namespace, Storage};

@@ -10,5 +10,7 @@ mod store;
 mod tasks;
 mod watchers;
 
+pub use taskplane_core;
+
 pub use config::TaskStoreConfig;
 pub use store::InMemoryTaskStore;

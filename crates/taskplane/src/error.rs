@@ -1,5 +1,6 @@
 //! What a call to the runtime can answer instead of success.
 
+use taskplane_core::FailureKind::{Purged, Revoked};
 use taskplane_core::{
     BackendError, IdempotencyKey, InvalidValue, MessageId, TaskId, TaskRecord, TaskState,
 };
@@ -62,8 +63,14 @@ pub enum Error {
     },
 
     /// The task was canceled.
-    #[error("task {0} was canceled")]
-    Canceled(TaskId),
+    #[error("task {id} was canceled{}", reason.as_ref().map_or(String::new(), |why| format!(": {why}")))]
+    #[non_exhaustive]
+    Canceled {
+        /// The task.
+        id: TaskId,
+        /// Why, if a purge or a revocation did it.
+        reason: Option<String>,
+    },
 
     /// The task was turned away while it waited.
     #[error("task {id} was rejected: {reason}")]
@@ -126,9 +133,14 @@ impl Error {
     /// The news about a terminal task that has no result.
     pub(crate) fn ended(task: &TaskRecord) -> Self {
         let id = task.id();
-        let reason = task.errors().last().map(ToString::to_string).unwrap_or_default();
+        let last = task.errors().last();
+        let reason = last.map(ToString::to_string).unwrap_or_default();
         match task.state() {
-            TaskState::Canceled => Self::Canceled(id),
+            TaskState::Canceled => {
+                // After a plain cancel, the last error is some earlier attempt's.
+                let caused = last.is_some_and(|last| matches!(last.kind, Purged | Revoked));
+                Self::Canceled { id, reason: caused.then_some(reason) }
+            }
             TaskState::Rejected => Self::Rejected { id, reason },
             _ => Self::Failed { id, reason },
         }

@@ -35,6 +35,8 @@ pub use submit::{IntoSubmit, Submit};
 pub use task::Task;
 pub use worker::{Context, Next, TaskError, Worker, WorkerBuilder};
 
+/// What it takes to write a store or a broker, or to call one directly.
+pub use taskplane_core as backend;
 pub use taskplane_core::store::{ListTasks, Page, TaskFilter};
 pub use taskplane_core::{
     BackendError, Broker, CancellationToken, Clock, ErrorKind, Event, EventItem, EventKind,

@@ -41,8 +41,13 @@ impl Runtime {
     }
 
     /// Prepares to submit `task` at every tick of a cron `expression`. See [`Schedule`].
-    pub fn schedule(&self, name: &str, expression: &str, task: impl IntoSubmit) -> Schedule {
-        Schedule::new(name, expression, task.into_submit(&self.owner).untyped())
+    pub fn schedule(
+        &self,
+        name: impl AsRef<str>,
+        expression: impl AsRef<str>,
+        task: impl IntoSubmit,
+    ) -> Schedule {
+        Schedule::new(name.as_ref(), expression.as_ref(), task.into_submit(&self.owner).untyped())
     }
 
     /// A view that submits as `principal`, and sees nobody else's tasks.

@@ -168,7 +168,7 @@ async fn send(submit: Submit<Json>, stopping: &Cell<bool>) -> Result<(TaskId, bo
             Ok(handle) => return Ok((handle.id(), handle.is_replay())),
             // An earlier run's task has finished and expired, and its key is still held.
             Err(Error::Gone(id)) => return Ok((id, true)),
-            Err(Error::Denied(Denial::RateLimited { retry_after })) if !stopping.get() => {
+            Err(Error::Denied(Denial::RateLimited { retry_after, .. })) if !stopping.get() => {
                 tokio::time::sleep(retry_after.min(std::time::Duration::from_secs(1))).await;
             }
             Err(error) => return Err(error),

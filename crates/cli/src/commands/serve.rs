@@ -65,7 +65,7 @@ impl Serve {
         };
 
         let stop = CancellationToken::new();
-        let api = Api::new(runtime).shutdown(stop.clone()).metrics(move || metrics.render());
+        let api = Api::new(runtime).shutdown_on(stop.clone()).metrics(move || metrics.render());
         note!("serving the API and the dashboard at http://{}/", listener.local_addr()?);
         let serving = tokio::spawn(api.serve(listener));
         signals.next().await;

@@ -124,7 +124,8 @@ pub trait Broker: Send + Sync + 'static {
     ///
     /// Fails with [`ErrorKind::Configuration`](crate::ErrorKind::Configuration) if a live runtime
     /// uses these queues with another store, since each would discard the other's invocations, or
-    /// if the broker is set up to drop or duplicate unworked invocations. The default accepts all.
+    /// if the broker is set up to drop or duplicate unworked invocations. The default accepts all,
+    /// which the conformance suite does not.
     async fn attach(&self, request: Attach) -> Result<Attachment, BackendError> {
         let _ = request;
         Ok(Attachment::new(()))

@@ -13,7 +13,8 @@ pub struct StoreInfo {
     /// Equal for two handles, in any processes, exactly when they see the same tasks.
     pub id: String,
     /// The most that a task's payload and result together, or one event's data, may measure. The
-    /// store keeps room for the rest of a record on top of this.
+    /// store keeps 64 KiB for the rest of a record on top of this. No release needs more: data that
+    /// is added later counts against this limit.
     pub max_data_bytes: Option<usize>,
     /// How long a key is held.
     pub key_ttl: Option<Duration>,

@@ -111,7 +111,7 @@ fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Json>,
 }
 
 impl TaskRecord {
-    /// The stored form: one line of JSON that carries [`FORMAT_VERSION`].
+    /// The stored form: one line of JSON that carries its format version.
     pub fn encode(&self) -> Vec<u8> {
         let options = self.options.as_deref().cloned().unwrap_or_default();
         let setbacks = self.setbacks.as_deref().cloned().unwrap_or_default();
@@ -164,7 +164,7 @@ impl TaskRecord {
 }
 
 impl EventBody {
-    /// The stored form: one line of JSON that carries [`FORMAT_VERSION`].
+    /// The stored form: one line of JSON that carries its format version.
     pub fn encode(&self) -> Vec<u8> {
         let Self { at, attempt, kind, data } = self.clone();
         let size = data.as_ref().map_or(0, Json::size);

@@ -13,7 +13,8 @@ use crate::{Json, RetryPolicy};
 pub const MAX_DEATHS: usize = 5;
 
 /// Something that happens to a task. An input that names an attempt is refused unless that attempt
-/// is the running one: this is the fence against superseded workers.
+/// is the running one: this is the fence against superseded workers. The runtime has further
+/// inputs of its own, which are hidden and may change.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Input {
@@ -45,6 +46,7 @@ pub enum Input {
         jitter: f64,
     },
     /// The worker hands the task back without spending an attempt.
+    #[doc(hidden)]
     Release {
         /// The attempt that ran.
         attempt: u32,
@@ -53,16 +55,19 @@ pub enum Input {
     },
     /// The attempt's lease ran out, so its worker is presumed dead. The dispatch stays, for the
     /// delivery that found this out to start.
+    #[doc(hidden)]
     Abandon {
         /// The attempt that ran.
         attempt: u32,
     },
     /// The worker of an abandoned attempt is alive after all, so that was no death.
+    #[doc(hidden)]
     Pardon {
         /// The abandoned attempt.
         attempt: u32,
     },
     /// Queues the task anew, because its invocation is lost or has to wait.
+    #[doc(hidden)]
     Redispatch {
         /// The dispatch to replace.
         dispatch: u32,
@@ -72,14 +77,18 @@ pub enum Input {
     /// Cancels the task, waiting or running.
     Cancel,
     /// Cancels the task if it is waiting.
+    #[doc(hidden)]
     Purge,
     /// Rejects the task if it is waiting, and cancels it if it is running.
+    #[doc(hidden)]
     Revoke,
     /// A repeated submit has queued the task and is about to say so. Refused unless the task could
     /// still be found [`Unroutable`](Self::Unroutable), which this rules out.
+    #[doc(hidden)]
     Vouch,
     /// Rejects a task that the broker refused, unless somebody else has vouched for it, dispatched
     /// it or started it.
+    #[doc(hidden)]
     Unroutable {
         /// What the broker said.
         message: String,

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde_json::json;
 use taskplane::TaskId;
-use taskplane::admission::{ApiKey, Grant, InMemorySource, Principal, RateLimit, SnapshotAdmin};
+use taskplane::admission::{
+    ApiKey, Grant, InMemorySnapshotSource, Principal, RateLimit, SnapshotAdmin,
+};
 
 use crate::rig::{Fleet, Kind, until};
 
@@ -170,7 +172,7 @@ async fn readiness_follows_admission(fleet: Fleet) {
 
 #[tokio::test]
 async fn an_expired_snapshot_asks_the_caller_to_come_back() {
-    let source = InMemorySource::new(Duration::from_secs(600));
+    let source = InMemorySnapshotSource::new(Duration::from_secs(600));
     let (acme, source) = (named("acme"), Arc::new(source));
     let key = ApiKey::generate(&acme);
     source.grant(&acme, tenant().with_key(&key)).await.unwrap();

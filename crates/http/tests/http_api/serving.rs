@@ -80,7 +80,7 @@ async fn everything_works_under_a_prefix() {
 #[tokio::test]
 async fn an_instance_that_is_shutting_down_is_not_ready() {
     let stop = CancellationToken::new();
-    let http = host(Api::new(Runtime::in_memory()).shutdown(stop.clone()).router()).await;
+    let http = host(Api::new(Runtime::in_memory()).shutdown_on(stop.clone()).router()).await;
     http.get("/readyz").await.expect(200);
     stop.cancel();
     http.get("/readyz").await.problem(503, "shutting_down");

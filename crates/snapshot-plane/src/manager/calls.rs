@@ -9,14 +9,14 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use taskplane_core::{BackendError, ErrorKind, Principal};
 
-use crate::{Push, Resolution, SnapshotSource, Subscription};
+use crate::{Push, Pushes, Resolution, SnapshotSource};
 
 /// How a call ended.
 pub(super) enum Reply {
     Fetched(Principal, Result<Resolution, Failure>),
     Enumerated(Result<Vec<Principal>, Failure>),
-    Subscribed(Result<Subscription, Failure>),
-    Pushed(Push, Subscription),
+    Subscribed(Result<Pushes, Failure>),
+    Pushed(Push, Pushes),
     Unsubscribed,
 }
 
@@ -57,7 +57,7 @@ impl Calls {
         self.running.push(bounded("subscription", limit, call).map(Reply::Subscribed).boxed());
     }
 
-    pub(super) fn listen(&mut self, mut subscription: Subscription) {
+    pub(super) fn listen(&mut self, mut subscription: Pushes) {
         self.running.push(Box::pin(async move {
             match AssertUnwindSafe(subscription.next()).catch_unwind().await {
                 Ok(Some(push)) => Reply::Pushed(push, subscription),

@@ -14,8 +14,8 @@ use super::calls::{Calls, Failure, Reply};
 use super::tracker::Tracker;
 use crate::admission::Shared;
 use crate::{
-    Push, Readiness, Resolution, SnapshotManagerConfig, SnapshotSource, SnapshotStats,
-    Subscription, TrackedPrincipals,
+    Push, Pushes, Readiness, Resolution, SnapshotManagerConfig, SnapshotSource, SnapshotStats,
+    TrackedPrincipals,
 };
 
 /// Expiry goes by the time of day, which can be set while the loop sleeps.
@@ -180,7 +180,7 @@ impl Driver {
         catalogue.due = Some(if enumeration.repeat { now } else { due });
     }
 
-    fn subscribed(&mut self, result: Result<Subscription, Failure>) {
+    fn subscribed(&mut self, result: Result<Pushes, Failure>) {
         match result {
             Ok(subscription) => {
                 self.calls.listen(subscription);

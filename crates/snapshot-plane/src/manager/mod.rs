@@ -75,6 +75,7 @@ struct Control {
 
 /// Watches and steers a running [`SnapshotManager`]. Cheap to clone.
 #[derive(Clone, Debug)]
+#[must_use = "the manager stops when its handles and admissions are dropped"]
 pub struct SnapshotManagerHandle {
     admission: Admission,
     control: Arc<Control>,

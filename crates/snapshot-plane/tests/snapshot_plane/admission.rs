@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use taskplane_snapshot_plane::{
-    Clock, Denial, Grant, InMemorySource, NamePattern, RateLimit, SnapshotAdmin, SnapshotManager,
-    SnapshotMap,
+    Clock, Denial, Grant, InMemorySnapshotSource, NamePattern, RateLimit, SnapshotAdmin,
+    SnapshotManager, SnapshotMap,
 };
 use tokio::time::sleep;
 
@@ -60,7 +60,9 @@ async fn an_operator_is_marked_but_permitted_no_name_by_that() {
 async fn a_payload_may_reach_the_limit_but_not_pass_it() {
     let (_, manager) = granted(Grant::new().allow_all().with_max_payload_bytes(10)).await;
     assert_eq!(submit(&manager, "x", 10), Ok(()));
-    assert_eq!(submit(&manager, "x", 11), Err(Denial::TooLarge { size: 11, limit: 10 }));
+    let denial = submit(&manager, "x", 11).unwrap_err();
+    assert!(matches!(denial, Denial::TooLarge { size: 11, limit: 10, .. }), "{denial:?}");
+    assert!(!denial.is_retryable() && denial.retry_after().is_none());
 }
 
 #[tokio::test(start_paused = true)]
@@ -72,7 +74,9 @@ async fn a_rate_limit_allows_its_burst_and_then_says_exactly_when_to_retry() {
     let wait = submit(&manager, "x", 0).unwrap_err().retry_after().unwrap();
     assert_eq!(wait, Duration::from_millis(100));
     sleep(wait - TICK).await;
-    assert_eq!(submit(&manager, "x", 0), Err(Denial::RateLimited { retry_after: TICK }));
+    let denial = submit(&manager, "x", 0).unwrap_err();
+    assert!(matches!(denial, Denial::RateLimited { retry_after: TICK, .. }), "{denial:?}");
+    assert!(denial.is_retryable());
     sleep(TICK).await;
     assert_eq!(submit(&manager, "x", 0), Ok(()));
 }
@@ -118,11 +122,10 @@ fn a_rate_that_cannot_be_enforced_is_refused() {
 
 #[test]
 fn denials_say_whether_and_when_to_retry() {
-    for denial in [Denial::NotLoaded, Denial::Expired, Denial::RateLimited { retry_after: TICK }] {
+    for denial in [Denial::NotLoaded, Denial::Expired] {
         assert!(denial.is_retryable() && denial.retry_after().is_some(), "{denial:?}");
     }
-    let too_large = Denial::TooLarge { size: 2, limit: 1 };
-    for denial in [Denial::Revoked, Denial::NotPermitted, too_large, Denial::BadKey] {
+    for denial in [Denial::Revoked, Denial::NotPermitted, Denial::BadKey] {
         assert!(!denial.is_retryable() && denial.retry_after().is_none(), "{denial:?}");
     }
     assert!(Denial::Unknown.is_retryable() && Denial::Unknown.retry_after().is_none());
@@ -145,7 +148,7 @@ async fn admitting_neither_allocates_nor_calls_the_source() {
 #[tokio::test(start_paused = true)]
 async fn source_and_map_go_by_the_clock_that_they_are_given() {
     let past = Clock::starting_at("2001-01-01T00:00Z".parse().unwrap());
-    let source = Arc::new(InMemorySource::new(VALIDITY).with_clock(past));
+    let source = Arc::new(InMemorySnapshotSource::new(VALIDITY).with_clock(past));
     source.grant(&who("a"), Grant::new()).await.unwrap();
     for (clock, expected) in [(past, Ok(())), (Clock::system(), Err(Denial::Expired))] {
         let map = SnapshotMap::new().with_clock(clock);

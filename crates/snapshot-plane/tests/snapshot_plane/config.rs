@@ -26,7 +26,7 @@ fn a_time_or_count_that_is_not_positive_is_refused_by_name() {
     ];
     for (field, config) in cases {
         let error = config.validate().unwrap_err();
-        assert_eq!(error, Error::NotPositive { field });
+        assert!(matches!(error, Error::NotPositive { field: named, .. } if named == field));
         assert!(error.to_string().contains(field));
     }
     assert_eq!(all(&["a", "b"]).validate(), Ok(()));
@@ -44,7 +44,7 @@ fn a_principal_repeated_in_the_list_or_the_seed_is_refused_by_name() {
 #[test]
 fn the_first_fault_is_the_one_reported() {
     let config = Config { retry_backoff: Duration::ZERO, max_concurrent_fetches: 0, ..all(&[]) };
-    assert_eq!(config.validate(), Err(Error::NotPositive { field: "retry_backoff" }));
+    assert!(matches!(config.validate(), Err(Error::NotPositive { field: "retry_backoff", .. })));
 }
 
 #[tokio::test(start_paused = true)]
@@ -52,7 +52,7 @@ async fn spawn_validates_before_it_starts_anything() {
     let source = Source::with(&[]);
     let config = Config { fetch_timeout: Duration::ZERO, ..fixed(&["a"]) };
     let refused = SnapshotManager::spawn(config, source.clone(), SnapshotMap::new());
-    assert_eq!(refused.unwrap_err(), Error::NotPositive { field: "fetch_timeout" });
+    assert!(matches!(refused, Err(Error::NotPositive { field: "fetch_timeout", .. })));
     sleep(REFRESH).await;
     assert!(source.script().calls.is_empty());
     assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0);
@@ -63,7 +63,7 @@ async fn spawn_refuses_a_fixed_list_that_does_not_fit_the_map() {
     let source = Source::with(&[]);
     let map = || SnapshotMap::new().with_generation_capacity(2);
     let refused = SnapshotManager::spawn(fixed(&["a", "b", "c"]), source.clone(), map());
-    assert_eq!(refused.unwrap_err(), Error::OverCapacity { listed: 3, capacity: 2 });
+    assert!(matches!(refused, Err(Error::OverCapacity { listed: 3, capacity: 2, .. })));
     assert_eq!(source.start_on(fixed(&["a", "b"]), map()).await.readiness(), Readiness::Ready);
 }
 

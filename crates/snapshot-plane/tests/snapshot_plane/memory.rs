@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use taskplane_snapshot_plane::InMemorySource;
+use taskplane_snapshot_plane::InMemorySnapshotSource;
 
-async fn fixture(validity: Duration) -> InMemorySource {
-    InMemorySource::new(validity)
+async fn fixture(validity: Duration) -> InMemorySnapshotSource {
+    InMemorySnapshotSource::new(validity)
 }
 
 taskplane_testkit::source_suite!(fixture);

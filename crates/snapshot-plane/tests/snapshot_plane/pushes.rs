@@ -5,8 +5,8 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use taskplane_core::async_trait;
 use taskplane_snapshot_plane::{
-    BackendError, Denial, Principal, Push, Readiness, Resolution, SnapshotManager,
-    SnapshotManagerConfig, SnapshotMap, SnapshotSource, Subscription,
+    BackendError, Denial, Principal, Push, Pushes, Readiness, Resolution, SnapshotManager,
+    SnapshotManagerConfig, SnapshotMap, SnapshotSource,
 };
 use tokio::time::sleep;
 
@@ -132,7 +132,7 @@ async fn fixed_ignores_pushes_about_other_principals() {
 }
 
 /// Knows nobody, and subscribes with the given stream.
-struct Pushing(fn() -> Subscription);
+struct Pushing(fn() -> Pushes);
 
 #[async_trait]
 impl SnapshotSource for Pushing {
@@ -144,7 +144,7 @@ impl SnapshotSource for Pushing {
         Ok(vec![])
     }
 
-    async fn subscribe(&self) -> Result<Subscription, BackendError> {
+    async fn subscribe(&self) -> Result<Pushes, BackendError> {
         Ok(self.0())
     }
 }

@@ -8,9 +8,9 @@ use futures_util::{StreamExt, stream};
 use parking_lot::{Mutex, MutexGuard};
 use taskplane_core::{ErrorKind, async_trait};
 use taskplane_snapshot_plane::{
-    BackendError, Clock, Denial, Grant, Principal, Push, Resolution, SignedDuration, Snapshot,
-    SnapshotManager, SnapshotManagerConfig, SnapshotManagerHandle, SnapshotMap, SnapshotSource,
-    Subscription, TrackedPrincipals,
+    BackendError, Clock, Denial, Grant, Principal, Push, Pushes, Resolution, SignedDuration,
+    Snapshot, SnapshotManager, SnapshotManagerConfig, SnapshotManagerHandle, SnapshotMap,
+    SnapshotSource, TrackedPrincipals,
 };
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
@@ -230,7 +230,7 @@ impl SnapshotSource for Source {
         self.serve(Call::Enumerate).await.map(|()| answer)
     }
 
-    async fn subscribe(&self) -> Result<Subscription, BackendError> {
+    async fn subscribe(&self) -> Result<Pushes, BackendError> {
         self.serve(Call::Subscribe).await?;
         let (sender, mut receiver) = mpsc::unbounded_channel();
         self.script().subscriber = Some(sender);

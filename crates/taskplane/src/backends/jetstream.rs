@@ -23,8 +23,8 @@
 use std::sync::Arc;
 
 pub use taskplane_broker_jetstream::{
-    ConnectOptions, Connection, JetStreamBroker, JetStreamBrokerConfig, Namespace, Storage,
-    StreamRetentionConfig, async_nats,
+    ConnectOptions, Connection, Difference, JetStreamBroker, JetStreamBrokerConfig, Namespace,
+    Storage, StreamRetentionConfig, async_nats,
 };
 pub use taskplane_snapshot_jetstream::{JetStreamSnapshotConfig, JetStreamSnapshotSource};
 pub use taskplane_store_jetstream::{JetStreamStoreConfig, JetStreamTaskStore};

@@ -92,7 +92,7 @@ async fn a_task_that_completes_just_after_it_was_canceled_stays_canceled(fx: Fix
 
     drained(&runtime).await;
     assert_eq!(handle.status().await.unwrap(), canceled);
-    assert!(matches!(handle.result().await, Err(Error::Canceled(_))));
+    assert!(matches!(handle.result().await, Err(Error::Canceled { reason: None, .. })));
     assert_eq!(history(&handle).await.last().unwrap().kind, EventKind::Canceled);
 }
 

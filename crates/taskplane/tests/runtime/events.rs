@@ -157,7 +157,7 @@ async fn followers_outwait_an_outage_that_other_calls_give_up_on(fx: Fixture) {
         handle.cancel().await.unwrap();
     };
     let (result, events, ()) = tokio::join!(soon(handle.result()), history(&handle), outage);
-    assert!(matches!(result, Err(Error::Canceled(_))), "{result:?}");
+    assert!(matches!(result, Err(Error::Canceled { .. })), "{result:?}");
     assert_eq!(events.len(), 2);
 }
 

@@ -54,7 +54,7 @@ async fn workload(runtime: &Runtime) -> Worker {
     let mut events = endless.events();
     while events.next().await.is_some_and(|item| item.unwrap().position() < 3) {}
     endless.cancel().await.unwrap();
-    assert!(matches!(endless.result().await, Err(Error::Canceled(_))));
+    assert!(matches!(endless.result().await, Err(Error::Canceled { .. })));
     assert_eq!(flaky.result().await.unwrap(), 7);
 
     let events = history(&flaky).await;

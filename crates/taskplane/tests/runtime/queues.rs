@@ -119,7 +119,7 @@ async fn a_task_submitted_during_a_purge_runs(fx: Fixture) {
 
     let _worker = serve(&runtime, double).await;
     assert_eq!(soon(during.result()).await.unwrap(), 4);
-    assert!(matches!(before.result().await, Err(Error::Canceled(_))));
+    assert!(matches!(before.result().await, Err(Error::Canceled { reason: Some(_), .. })));
 }
 
 async fn a_purge_that_fails_midway_loses_no_task(fx: Fixture) {

@@ -214,7 +214,7 @@ async fn a_result_tells_news_about_the_task_from_a_fault_of_the_infrastructure(f
 
     let handle = waiting().await;
     let (canceled, _) = tokio::join!(soon(handle.result()), handle.cancel());
-    assert!(matches!(canceled, Err(Error::Canceled(id)) if id == handle.id()));
+    assert!(matches!(canceled, Err(Error::Canceled { id, .. }) if id == handle.id()));
 
     let (handle, store) = (waiting().await, fx.store().await);
     let (gone, _) = tokio::join!(soon(handle.result()), store.delete(handle.id()));

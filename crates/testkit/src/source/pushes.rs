@@ -6,14 +6,14 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use taskplane_core::Clock;
 use taskplane_snapshot_plane::{
-    ApiKey, Denial, Push, Readiness, Resolution, SignedDuration, SnapshotAdmin, SnapshotManager,
-    SnapshotManagerConfig, SnapshotMap, SnapshotSource, Subscription, TrackedPrincipals,
+    ApiKey, Denial, Push, Pushes, Readiness, Resolution, SignedDuration, SnapshotAdmin,
+    SnapshotManager, SnapshotManagerConfig, SnapshotMap, SnapshotSource, TrackedPrincipals,
 };
 
 use super::{SourceFixture, VALIDITY, numbered, who};
 use crate::eventually;
 
-async fn next_change(subscription: &mut Subscription, name: &str) -> Resolution {
+async fn next_change(subscription: &mut Pushes, name: &str) -> Resolution {
     match subscription.next().await {
         Some(Push::Changed(principal, resolution)) if principal == who(name) => resolution,
         other => panic!("a change to `{name}` should be pushed, not {other:?}"),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use taskplane::admission::{
-    Admission, ApiKey, Grant, InMemorySource, Principal, SignedDuration, SnapshotAdmin,
+    Admission, ApiKey, Grant, InMemorySnapshotSource, Principal, SignedDuration, SnapshotAdmin,
     SnapshotManager, SnapshotManagerConfig, SnapshotManagerHandle, SnapshotMap, TrackedPrincipals,
 };
 use taskplane::jetstream::{
@@ -86,7 +86,7 @@ impl Fleet {
         let runtime = runtime(builder.store(store).broker(broker)).build().await.unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        let api = api(Api::new(runtime.clone()).shutdown(stop.clone()));
+        let api = api(Api::new(runtime.clone()).shutdown_on(stop.clone()));
         let serving = tokio::spawn(api.serve(listener));
         Instance { http: Http::checked(address).await, runtime, faults, stop, serving }
     }
@@ -158,7 +158,7 @@ impl Fleet {
     async fn source(&self) -> &(Arc<dyn SnapshotAdmin>, Admission) {
         let open = async || {
             let source: Arc<dyn SnapshotAdmin> = match self.nats().await {
-                None => Arc::new(InMemorySource::new(Duration::from_secs(600))),
+                None => Arc::new(InMemorySnapshotSource::new(Duration::from_secs(600))),
                 Some((nats, namespace)) => {
                     let config = JetStreamSnapshotConfig::default().with_namespace(namespace);
                     Arc::new(JetStreamSnapshotSource::open(nats, config).await.unwrap())

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use taskplane::admission::{
-    Admission, Denial, Grant, InMemorySource, SignedDuration, SnapshotAdmin, SnapshotManager,
-    SnapshotManagerConfig, SnapshotMap, SnapshotSource, TrackedPrincipals,
+    Admission, Denial, Grant, InMemorySnapshotSource, SignedDuration, SnapshotAdmin,
+    SnapshotManager, SnapshotManagerConfig, SnapshotMap, SnapshotSource, TrackedPrincipals,
 };
 use taskplane::{Client, Error, Principal, Runtime, TaskHandle, TaskState};
 use taskplane_testkit::eventually;
@@ -49,13 +49,13 @@ pub(crate) async fn admission(source: Arc<dyn SnapshotSource>) -> Admission {
     manager.admission()
 }
 
-async fn source() -> Arc<InMemorySource> {
-    let source = Arc::new(InMemorySource::new(Duration::from_secs(3600)));
+async fn source() -> Arc<InMemorySnapshotSource> {
+    let source = Arc::new(InMemorySnapshotSource::new(Duration::from_secs(3600)));
     grant_both(&*source).await;
     source
 }
 
-async fn guarded(fx: &Fixture, source: &Arc<InMemorySource>) -> Runtime {
+async fn guarded(fx: &Fixture, source: &Arc<InMemorySnapshotSource>) -> Runtime {
     fx.builder().await.admission(admission(source.clone()).await).build().await.unwrap()
 }
 
