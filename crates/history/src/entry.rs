@@ -18,11 +18,17 @@ pub enum Entry {
     /// As a handle was given, an invocation had been `routed` into the broker or not, and the task
     /// had `ended` or not. Only a harness that can stop time knows this.
     Handed { task: TaskId, routed: bool, ended: bool },
+    /// The broker was asked to queue a task. Only a harness that stands before the broker knows this.
+    Routed { task: TaskId, refused: bool },
+    /// A client is about to cancel a task.
+    CancelSent { task: TaskId },
     /// A handler began what was due at `due`, when no clock of the fleet was past `at`. A `flawed`
     /// attempt is meant not to succeed.
     Ran { task: TaskId, attempt: u32, at: Timestamp, due: Timestamp, flawed: bool },
     /// A handler was told that its event is in the log.
     Emitted { task: TaskId, mark: Mark },
+    /// A handler ended, and had by then reached its timeout if it `overran`.
+    Ended { task: TaskId, attempt: u32, ending: Ending, overran: bool },
     /// A reader was given the record of a task that had ended.
     Read { task: TaskId, outcome: Outcome },
     /// A follower saw `items`, over all its connections, and was told the end if `to_the_end`.
@@ -73,6 +79,19 @@ impl Answer {
     }
 }
 
+/// How a handler ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    /// With this result.
+    Returned(Mark),
+    /// With an error or a panic.
+    Failed,
+    /// With an error that allows no retry.
+    GaveUp,
+    /// It snoozed, obeyed a request to stop, or was dropped. None of these spends an attempt.
+    Unfinished,
+}
+
 /// Where a task stands.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outcome {
@@ -80,6 +99,10 @@ pub struct Outcome {
     pub state: TaskState,
     /// How many attempts it has started.
     pub attempts: u32,
+    /// How many of them it counts as failed.
+    pub failed_attempts: u32,
+    /// How many workers it counts as having died under it.
+    pub deaths: u32,
     /// When its record was written.
     pub at: Timestamp,
     /// What its handler returned.
@@ -93,6 +116,8 @@ impl From<&TaskRecord> for Outcome {
         Self {
             state: record.state(),
             attempts: record.attempts(),
+            failed_attempts: record.failed_attempts(),
+            deaths: record.deaths() as u32,
             at: record.updated_at(),
             result: record.result().and_then(|result| result.decode().ok()),
             failure: record.errors().last().map(|failure| failure.kind),

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use taskplane::{Context, RetryPolicy, Task, TaskError, Timestamp};
+use taskplane::{Context, RetryPolicy, Task, TaskError, TaskId, Timestamp};
+use tokio::time::Instant;
 
-use crate::{Entry, Recorder};
+use crate::{Ending, Entry, Recorder};
 
 /// A task whose payload tells its handler how to behave.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +65,9 @@ impl Job {
         let due = cx.task().due_at().max(self.not_before.unwrap_or(Timestamp::MIN));
         let (at, flawed) = (recorder.latest(), flaw.is_some());
         recorder.record(Entry::Ran { task, attempt, at, due, flawed });
+        let deadline = cx.task().timeout().map(|timeout| Instant::now() + timeout);
+        let ending = Ending::Unfinished;
+        let mut running = Running { recorder: &recorder, task, attempt, deadline, ending };
 
         let mark = |step| Mark { label: self.label, attempt, step };
         for step in 0..self.events {
@@ -71,10 +75,19 @@ impl Job {
             match cx.emit(&mark(step)).await {
                 Ok(()) => recorder.record(Entry::Emitted { task, mark: mark(step) }),
                 Err(_) if self.stubborn => {}
-                Err(error) => return Err(error.into()),
+                Err(error) => {
+                    running.ending = Ending::Failed;
+                    return Err(error.into());
+                }
             }
         }
         self.work(&cx).await?;
+        running.ending = match flaw {
+            None => Ending::Returned(mark(self.events)),
+            Some(Flaw::Fail | Flaw::Panic) => Ending::Failed,
+            Some(Flaw::GiveUp) => Ending::GaveUp,
+            Some(Flaw::Snooze | Flaw::Hang) => Ending::Unfinished,
+        };
         match flaw {
             None => Ok(mark(self.events)),
             Some(Flaw::Fail) => Err("it was told to fail".into()),
@@ -95,5 +108,22 @@ impl Job {
             () = cx.cancellation().cancelled(), if !self.stubborn => Err("it was stopped".into()),
             () = tokio::time::sleep(Duration::from_millis(self.step_ms)) => Ok(()),
         }
+    }
+}
+
+/// Records how a handler ends, even by a panic or a drop, before its worker can act on that.
+struct Running<'a> {
+    recorder: &'a Recorder,
+    task: TaskId,
+    attempt: u32,
+    deadline: Option<Instant>,
+    ending: Ending,
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        let Self { recorder, task, attempt, deadline, ending } = *self;
+        let overran = deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        recorder.record(Entry::Ended { task, attempt, ending, overran });
     }
 }

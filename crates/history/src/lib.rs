@@ -13,6 +13,6 @@ mod job;
 mod recorder;
 
 pub use check::{Counts, Kind, Report, Violation, check};
-pub use entry::{Answer, Entry, Item, Logged, Outcome, Request, Stored};
+pub use entry::{Answer, Ending, Entry, Item, Logged, Outcome, Request, Stored};
 pub use job::{Flaw, Job, Mark};
 pub use recorder::{Order, Recorder};

@@ -120,7 +120,13 @@ impl Recorder {
         answer
     }
 
-    /// Notes a record that `get`, `finished`, `cancel` or `list` gave, if its task has ended.
+    /// Cancels a task once, and notes the record that comes back. The future may be dropped.
+    pub async fn cancel(&self, client: &Client, task: TaskId) -> Result<Arc<TaskRecord>, Error> {
+        self.record(Entry::CancelSent { task });
+        client.cancel(task).await.inspect(|record| self.saw(record))
+    }
+
+    /// Notes a record that `get`, `finished` or `list` gave, if its task has ended.
     pub fn saw(&self, record: &TaskRecord) {
         if record.state().is_terminal() {
             self.record(Entry::Read { task: record.id(), outcome: record.into() });

@@ -117,9 +117,9 @@ impl Caller {
         }
         if chance(0.12) {
             self.elsewhere().spawn(a_while(), |caller| async move {
-                if let Some(record) = excuse(caller.client.cancel(task).await) {
+                let answer = caller.process.recorder.cancel(&caller.client, task).await;
+                if let Some(record) = excuse(answer) {
                     assert!(record.state().is_terminal(), "a cancel answered {record:?}");
-                    caller.process.recorder.saw(&record);
                 }
             });
         }

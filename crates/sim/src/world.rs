@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use taskplane::admission::{Grant, InMemorySnapshotSource, SnapshotAdmin};
 use taskplane::memory::{InMemoryTaskStore, MemBroker, TaskStoreConfig};
 use taskplane::{
-    Broker, Clock, Principal, Runtime, Task, TaskFilter, TaskId, TaskState, TaskStore,
+    Broker, Clock, ErrorKind, Principal, Runtime, Task, TaskFilter, TaskId, TaskState, TaskStore,
 };
 use taskplane_history::{Entry, Job};
 use taskplane_testkit::{Call, Fault, Method};
@@ -106,9 +106,11 @@ impl World {
         self.pending.spawn(process.killed.clone().run_until_cancelled_owned(work));
     }
 
-    /// Notes when a call will put an invocation into the broker.
+    /// Notes whether a call will put an invocation into the broker, and when.
     pub(crate) fn witness(&self, call: &Call, fault: Fault) {
         let Some(task) = call.task.filter(|_| call.method == Method::Route) else { return };
+        let refused = matches!(fault, Fault::Fail(kind) if kind != ErrorKind::OutcomeUnknown);
+        self.journal.record(Entry::Routed { task, refused });
         let lands = match fault {
             Fault::Fail(_) => return,
             Fault::Delay(flight) | Fault::LandLate(flight) => Instant::now() + flight,

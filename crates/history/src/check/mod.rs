@@ -1,6 +1,7 @@
 //! The checker. Each rule is a pass over the history with hash maps beside it, so the time is
 //! linear, and violations come in the order of the entries.
 
+mod causes;
 mod events;
 mod outcomes;
 mod report;
@@ -25,6 +26,7 @@ pub fn check(history: &[Entry]) -> Report {
     let mut findings = Findings::default();
     let accepted = submits::check(&run, &mut findings);
     let re_executed = outcomes::check(&run, &mut findings);
+    causes::check(&run, &mut findings);
     events::check(&run, &mut findings);
 
     let violations = findings.violations;

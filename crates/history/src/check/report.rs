@@ -25,6 +25,8 @@ pub enum Kind {
     DoubleCommitted,
     /// A task has a result that no handler made for it.
     ForgedResult,
+    /// A task ended in a way that nothing in the history accounts for.
+    Uncaused,
     /// Two handlers ran under one attempt's number, so the fence cannot tell them apart.
     AttemptShared,
     /// An attempt wrote a result or an event when it was no longer the running one.

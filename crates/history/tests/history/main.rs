@@ -1,11 +1,13 @@
 //! Records a true history, spoils it in one way, and expects the checker to say which.
 
+mod causes;
+
 use std::sync::mpsc;
 use std::time::Duration;
 
 use taskplane::{Clock, EventKind, FailureKind, Runtime, TaskId, TaskState, Timestamp};
 use taskplane_history::{
-    Answer, Counts, Entry, Flaw, Item, Job, Kind, Logged, Order, Recorder, Stored, check,
+    Answer, Counts, Ending, Entry, Flaw, Item, Job, Kind, Logged, Order, Recorder, Stored, check,
 };
 
 /// One keyed job, sent twice, that fails once. Its log is: submitted, started, emitted, emitted,
@@ -95,7 +97,7 @@ fn a_task_that_has_not_ended_is_stuck() {
 
 #[test]
 fn an_accepted_task_may_not_be_withdrawn() {
-    finds(&[Kind::Withdrawn], |history| {
+    finds(&[Kind::Withdrawn, Kind::Uncaused], |history| {
         forget_readers(history);
         let outcome = &mut stored(history).outcome;
         (outcome.state, outcome.result, outcome.attempts) = (TaskState::Rejected, None, 0);
@@ -118,8 +120,8 @@ fn a_refused_submit_may_not_run() {
 fn two_tasks_may_not_share_a_key() {
     finds(&[Kind::KeyShared], |history| {
         let mut twin = Stored { task: TaskId::new(), log: None, ..stored(history).clone() };
-        (twin.outcome.state, twin.outcome.result) = (TaskState::Failed, None);
-        history.push(Entry::Stored(twin));
+        (twin.outcome.state, twin.outcome.result) = (TaskState::Canceled, None);
+        history.extend([Entry::CancelSent { task: twin.task }, Entry::Stored(twin)]);
     });
 }
 
@@ -170,7 +172,10 @@ fn an_attempt_may_not_begin_twice() {
 fn a_superseded_attempt_may_not_write_the_result() {
     finds(&[Kind::SupersededWrite], |history| {
         forget_readers(history);
-        stored(history).outcome.result.as_mut().unwrap().attempt = 1;
+        let result = stored(history).outcome.result.as_mut().unwrap();
+        result.attempt = 1;
+        let returned = Ending::Returned(*result);
+        *find!(history, Entry::Ended { attempt: 1, ending, .. } => ending) = returned;
     });
 }
 

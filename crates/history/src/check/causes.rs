@@ -1,0 +1,109 @@
+//! Whether each task that has ended had cause to end in that way.
+
+use std::collections::{HashMap, HashSet};
+
+use taskplane::{FailureKind, Principal, Task, TaskId, TaskState};
+
+use super::{Findings, Kind, Run};
+use crate::{Answer, Ending, Entry, Job, Request, Stored};
+
+/// Stated here again, so that the runtime is not its own judge.
+const FATAL_DEATHS: u32 = 5;
+
+/// What happened that can end a task.
+#[derive(Default)]
+struct Causes<'a> {
+    canceled: HashSet<TaskId>,
+    revoked: HashSet<&'a Principal>,
+    /// Whether the broker ever refused a task, where the harness can see that.
+    refused: HashMap<TaskId, bool>,
+    /// How many submits of each request failed, or were never answered.
+    failed_submits: HashMap<&'a Request, i64>,
+    /// How the handler of each attempt ended, and whether it overran.
+    endings: HashMap<(TaskId, u32), (Ending, bool)>,
+}
+
+pub(super) fn check(run: &Run<'_>, findings: &mut Findings) {
+    let causes = Causes::of(run.history);
+    for entry in run.history {
+        if let Entry::Stored(end) = entry
+            && let Err(lack) = causes.explain(end)
+        {
+            findings.add(Kind::Uncaused, end.task, format!("{lack}: {:?}", end.outcome));
+        }
+    }
+}
+
+impl<'a> Causes<'a> {
+    fn of(history: &'a [Entry]) -> Self {
+        let mut causes = Self::default();
+        for entry in history {
+            match entry {
+                Entry::CancelSent { task } => drop(causes.canceled.insert(*task)),
+                Entry::Revoked { principal, .. } => drop(causes.revoked.insert(principal)),
+                Entry::Routed { task, refused } => {
+                    *causes.refused.entry(*task).or_default() |= refused;
+                }
+                Entry::Sent(request) => *causes.failed_submits.entry(request).or_default() += 1,
+                Entry::Answered {
+                    request,
+                    answer: Answer::New(_) | Answer::Replay(_) | Answer::Conflict,
+                    ..
+                } => *causes.failed_submits.entry(request).or_default() -= 1,
+                &Entry::Ended { task, attempt, ending, overran } => {
+                    causes.endings.insert((task, attempt), (ending, overran));
+                }
+                _ => {}
+            }
+        }
+        causes
+    }
+
+    /// Fails with what is lacking.
+    fn explain(&self, end: &Stored) -> Result<(), &'static str> {
+        use TaskState::{Canceled, Completed, Failed, Rejected};
+        let Stored { task, request, outcome, .. } = end;
+        match (outcome.state, outcome.failure) {
+            (Completed, _) => {
+                let returned = outcome.result.is_some_and(|mark| {
+                    let ended = self.endings.get(&(*task, mark.attempt));
+                    ended.is_some_and(|(ending, _)| *ending == Ending::Returned(mark))
+                });
+                require(returned, "no handler returned its result")
+            }
+            (Canceled | Rejected, Some(FailureKind::Revoked)) => {
+                require(self.revoked.contains(&request.principal), "its principal was not revoked")
+            }
+            (Canceled, Some(FailureKind::Purged)) => Err("no harness purges a queue of its tasks"),
+            (Canceled, _) => require(self.canceled.contains(task), "nobody canceled it"),
+            (Rejected, Some(FailureKind::Unroutable)) => {
+                let failed = self.failed_submits.get(request).is_some_and(|&count| count > 0);
+                require(failed, "no submit of it failed")?;
+                require(self.refused.get(task) != Some(&false), "the broker never refused it")
+            }
+            (Rejected, _) => Err("it was neither revoked nor refused by the broker"),
+            // A worker can die before its handler begins or after it ends, so no handler can tell.
+            (Failed, Some(FailureKind::WorkerDied)) => {
+                let unfailed = outcome.attempts.saturating_sub(outcome.failed_attempts);
+                require(unfailed.min(outcome.deaths) >= FATAL_DEATHS, "too few workers died")
+            }
+            (Failed, _) => self.explain_failure(*task, outcome.attempts),
+            _ => Ok(()),
+        }
+    }
+
+    fn explain_failure(&self, task: TaskId, attempts: u32) -> Result<(), &'static str> {
+        let ended = |attempt| self.endings.get(&(task, attempt));
+        let failed = |attempt: &u32| {
+            matches!(ended(*attempt), Some((Ending::Failed | Ending::GaveUp, _) | (_, true)))
+        };
+        require(failed(&attempts), "its last attempt did not fail")?;
+        let gave_up = matches!(ended(attempts), Some((Ending::GaveUp, _)));
+        let spent = (1..=attempts).filter(failed).count() >= Job::RETRY.max_attempts() as usize;
+        require(gave_up || spent, "it had attempts left")
+    }
+}
+
+fn require(holds: bool, lack: &'static str) -> Result<(), &'static str> {
+    if holds { Ok(()) } else { Err(lack) }
+}
