@@ -8,14 +8,14 @@ use std::{fs, thread};
 
 use anyhow::{Result, ensure};
 use taskplane::{Clock, Timestamp};
-use taskplane_history::{Entry, Job, Recorder, check};
+use taskplane_history::{Answer, Entry, Job, Recorder, check};
 use taskplane_nats_harness::Cluster;
 
 use crate::faults::{self, Schedule, Tally};
 use crate::fleet::Fleet;
-use crate::journal;
-use crate::observer::Observer;
+use crate::observer::{Observer, RECOVERY};
 use crate::plan::Plan;
+use crate::{journal, recovery};
 
 /// How long work may remain once the faults have stopped and the backlog no longer shrinks.
 const SETTLES_WITHIN: Duration = Duration::from_secs(300);
@@ -23,7 +23,7 @@ const VIOLATIONS_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// For how many seconds faults keep coming.
+    /// For how many seconds faults keep coming, or longer until each kind has come once.
     #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(10..))]
     duration: u32,
     /// Chooses the faults and the tasks, but not how they meet. Random by default.
@@ -59,9 +59,12 @@ fn exercise(folder: &Path, options: &Options, plan: Plan, cluster: &mut Cluster)
 
     let mut rng = fastrand::Rng::with_seed(plan.seed);
     let calm = Duration::from_secs(options.calm.into());
-    let [for_servers, for_clients] = [calm, calm / 2].map(|calm| {
-        let duration = Duration::from_secs(options.duration.into());
-        Schedule { rng: rng.fork(), began: Instant::now(), duration, calm }
+    let duration = Duration::from_secs(options.duration.into());
+    let [for_servers, for_clients] = [calm, calm / 2].map(|calm| Schedule {
+        rng: rng.fork(),
+        began: Instant::now(),
+        duration,
+        calm,
     });
     let faults = thread::scope(|scope| {
         let clients = scope.spawn(|| faults::clients::inflict(for_clients, &mut fleet));
@@ -69,19 +72,22 @@ fn exercise(folder: &Path, options: &Options, plan: Plan, cluster: &mut Cluster)
         tally.extend(clients.join().expect("the faults of clients do not panic")?);
         anyhow::Ok(tally)
     })?;
+    println!("the faults have stopped");
+    fleet.tend()?;
+    let mut complaints = recovery::watch(folder, &fleet)?;
     fleet.end_load()?;
     let load = began..Timestamp::now();
 
-    let end = settle(&observer, &mut fleet)?;
-    let complaints = fleet.finish()?;
+    // Reading the tasks takes less time than making them did.
+    let end = settle(&observer, &mut fleet, RECOVERY + duration)?;
+    complaints.extend(fleet.finish()?);
     let recorder = journal::recorder(folder, "end")?;
     end.into_iter().for_each(|entry| recorder.record(entry));
     judge(&journal::read(folder)?, &faults, load, complaints)
 }
 
 /// What is stored once nothing is left to do, or when the time for that is up.
-fn settle(observer: &Observer, fleet: &mut Fleet) -> Result<Vec<Entry>> {
-    println!("the faults have stopped");
+fn settle(observer: &Observer, fleet: &mut Fleet, time_to_read: Duration) -> Result<Vec<Entry>> {
     let stopped = Instant::now();
     let (mut least, mut shrank) = (u64::MAX, stopped);
     loop {
@@ -93,7 +99,8 @@ fn settle(observer: &Observer, fleet: &mut Fleet) -> Result<Vec<Entry>> {
         let (waited, overdue) = (stopped.elapsed(), shrank.elapsed() > SETTLES_WITHIN);
         if backlog == 0 || overdue {
             // The queues can be empty before repair has found a task whose submitter was killed.
-            let end = observer.wait_for("the stored tasks", async || read_end(observer).await)?;
+            let read = async || read_end(observer).await;
+            let end = observer.wait_up_to(time_to_read, "the stored tasks", read)?;
             if !end.iter().any(is_unsettled) || overdue {
                 println!("read what is stored, {waited:.0?} later");
                 return Ok(end);
@@ -128,11 +135,12 @@ fn judge(
 ) -> Result<()> {
     let report = check(history);
     let mut states = Tally::new();
-    let mut followed = 0;
+    let (mut followed, mut conflicts) = (0, 0);
     for entry in history {
         match entry {
             Entry::Stored(end) => *states.entry(end.outcome.state.to_string()).or_default() += 1,
             Entry::Followed { to_the_end: true, .. } => followed += 1,
+            Entry::Answered { answer: Answer::Conflict, .. } => conflicts += 1,
             _ => {}
         }
     }
@@ -140,6 +148,7 @@ fn judge(
     println!("tasks:   {}", report.counts);
     println!("stored:  {}", totalled(&states));
     println!("followed to their end: {followed}");
+    println!("key conflicts: {conflicts}");
     println!("longest stall: {:.1?} without a handler starting", longest_stall(history, load));
 
     let mut kinds = BTreeMap::from_iter(Some(("Client".to_owned(), complaints.len())));

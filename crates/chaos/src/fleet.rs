@@ -20,6 +20,8 @@ pub(crate) struct Fleet {
 /// A place in the fleet, which one process after another fills.
 pub(crate) struct Member {
     pub(crate) role: Role,
+    /// No fault kills it, so one process of each role has to live through all the others.
+    pub(crate) survivor: bool,
     /// One for each node.
     pub(crate) relays: Vec<Relay>,
     process: Process,
@@ -31,10 +33,11 @@ impl Fleet {
         let mut spawner = Spawner { binary, folder, plan, spawned: 0 };
         let mut members = Vec::new();
         for role in [Role::Worker, Role::Follower, Role::Producer] {
-            for _ in 0..role.count() {
+            for place in 0..Role::PROCESSES {
                 let relay = |node| Relay::start(&cluster.node_url(node));
                 let relays: Vec<_> = (0..Cluster::SIZE).map(relay).collect();
-                members.push(Member { process: spawner.spawn(role, &relays)?, role, relays });
+                let process = spawner.spawn(role, &relays)?;
+                members.push(Member { role, survivor: place == 0, relays, process });
             }
         }
         Ok(Self { members, spawner, complaints: Vec::new() })
@@ -80,10 +83,14 @@ impl Fleet {
 
     /// Lets every process finish what it has begun, and answers all complaints of the run.
     pub(crate) fn finish(mut self) -> Result<Vec<String>> {
-        self.members.iter_mut().for_each(|member| drop(member.process.child.stdin.take()));
-        for Member { process, .. } in &mut self.members {
-            let status = process.child.wait()?;
-            self.complaints.extend((!status.success()).then(|| process.last_words(status)));
+        // The workers must outlast the tasks that followers wait for.
+        self.members.sort_by_key(|member| member.role == Role::Worker);
+        for peers in self.members.chunk_by_mut(|one, other| one.role == other.role) {
+            peers.iter_mut().for_each(|member| drop(member.process.child.stdin.take()));
+            for Member { process, .. } in peers {
+                let status = process.child.wait()?;
+                self.complaints.extend((!status.success()).then(|| process.last_words(status)));
+            }
         }
         Ok(self.complaints)
     }
@@ -101,8 +108,13 @@ impl Member {
         Ok(())
     }
 
+    /// On Linux this leaves out the program's code, whose pages come and go and would hide a leak.
     pub(crate) fn resident_kib(&self) -> Result<u64> {
         let id = self.process.child.id().to_string();
+        let status = fs::read_to_string(format!("/proc/{id}/status")).unwrap_or_default();
+        if let Some(size) = status.lines().find_map(|line| line.strip_prefix("RssAnon:")) {
+            return Ok(size.trim_end_matches("kB").trim().parse()?);
+        }
         let printed = Command::new("ps").args(["-o", "rss=", "-p", &id]).output();
         let printed = printed.context("cannot run `ps`")?.stdout;
         let kib = String::from_utf8_lossy(&printed).trim().parse();

@@ -29,14 +29,23 @@ pub(crate) fn read(folder: &Path) -> Result<Vec<Entry>> {
         if path.extension().is_none_or(|extension| extension != EXTENSION) {
             continue;
         }
-        // A process that was killed within its last write had not acted on that entry yet.
-        let bytes = fs::read(&path)?;
-        for line in bytes.split_inclusive(|&b| b == b'\n').filter(|line| line.ends_with(b"\n")) {
-            let entry = serde_json::from_slice(line);
-            entries.push(entry.with_context(|| format!("{} is damaged", path.display()))?);
-        }
+        entries.extend(read_file(&path)?);
     }
     Ok(entries)
+}
+
+/// The entries of one process, which has none until it has started.
+pub(crate) fn read_one(folder: &Path, name: &str) -> Result<Vec<Entry>> {
+    let path = folder.join(name).with_extension(EXTENSION);
+    if path.exists() { read_file(&path) } else { Ok(Vec::new()) }
+}
+
+fn read_file(path: &Path) -> Result<Vec<Entry>> {
+    // A process that was killed within its last write had not acted on that entry yet.
+    let bytes = fs::read(path)?;
+    let lines = bytes.split_inclusive(|&b| b == b'\n').filter(|line| line.ends_with(b"\n"));
+    let entries: Result<_, _> = lines.map(serde_json::from_slice).collect();
+    entries.with_context(|| format!("{} is damaged", path.display()))
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ mod fleet;
 mod journal;
 mod observer;
 mod plan;
+mod recovery;
 mod soak;
 
 use std::path::PathBuf;

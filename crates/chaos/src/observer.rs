@@ -1,17 +1,18 @@
 //! The supervisor's own view of the cluster, by a connection that no relay cuts.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
 use taskplane::Runtime;
 use taskplane::jetstream::{ConnectOptions, Connection, Namespace};
 use taskplane_nats_harness::Cluster;
+use tokio::time::{sleep, timeout};
 
 use crate::plan::{Plan, backlog};
 
 /// How long a cluster with all its nodes up may take to serve again, on the slowest machine.
-const RECOVERY: Duration = Duration::from_secs(240);
+pub(crate) const RECOVERY: Duration = Duration::from_secs(240);
 const PAUSE: Duration = Duration::from_millis(300);
 
 /// The streams, by the ends of their names.
@@ -51,13 +52,23 @@ impl Observer {
             let nats = Connection::connect(ConnectOptions::new(cluster.url())).await?;
             Ok((plan.open(nats.clone()).await?, nats))
         };
-        let (runtime, nats) = tokio.block_on(eventually("the cluster to form", open))?;
+        let (runtime, nats) = tokio.block_on(eventually("the cluster to form", RECOVERY, open))?;
         Ok(Self { runtime, nats, tokio })
     }
 
     /// Repeats `call` until it succeeds, or the cluster has had all the time that it could need.
     pub(crate) fn wait_for<T>(&self, what: &str, call: impl AsyncFn() -> Result<T>) -> Result<T> {
-        self.tokio.block_on(eventually(what, call))
+        self.wait_up_to(RECOVERY, what, call)
+    }
+
+    /// Repeats `call` until it succeeds, and drops it at the `limit`.
+    pub(crate) fn wait_up_to<T>(
+        &self,
+        limit: Duration,
+        what: &str,
+        call: impl AsyncFn() -> Result<T>,
+    ) -> Result<T> {
+        self.tokio.block_on(eventually(what, limit, call))
     }
 
     /// The name of the node that leads a stream, once one does.
@@ -67,10 +78,10 @@ impl Observer {
         })
     }
 
-    pub(crate) fn usage(&self) -> Result<Usage> {
+    pub(crate) async fn usage(&self) -> Result<Usage> {
         let mut total = Usage::default();
         for stream in [STORE, QUEUES] {
-            let info = self.wait_for("a stream's state", async || self.info(stream).await)?;
+            let info = self.info(stream).await?;
             total.messages += info.state.messages;
             total.bytes += info.state.bytes;
             total.consumer_count += info.state.consumer_count;
@@ -88,12 +99,38 @@ impl Observer {
     }
 }
 
-async fn eventually<T>(what: &str, call: impl AsyncFn() -> Result<T>) -> Result<T> {
-    let deadline = Instant::now() + RECOVERY;
-    loop {
-        match call().await {
-            Err(_) if Instant::now() < deadline => tokio::time::sleep(PAUSE).await,
-            answer => return answer.with_context(|| format!("waited {RECOVERY:?} for {what}")),
+async fn eventually<T>(
+    what: &str,
+    limit: Duration,
+    call: impl AsyncFn() -> Result<T>,
+) -> Result<T> {
+    let mut last = anyhow!("the call never returned");
+    let tries = async {
+        loop {
+            match call().await {
+                Ok(answer) => return answer,
+                Err(error) => last = error,
+            }
+            sleep(PAUSE).await;
         }
+    };
+    let answer = timeout(limit, tries).await;
+    answer.map_err(|_| last.context(format!("waited {limit:?} for {what}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_limit_ends_a_call_that_hangs_and_one_that_keeps_failing() {
+        let limit = Duration::from_millis(1);
+        let hung = eventually::<()>("it", limit, async || std::future::pending().await).await;
+        assert_eq!(
+            format!("{:#}", hung.unwrap_err()),
+            "waited 1ms for it: the call never returned"
+        );
+        let failed = eventually::<()>("it", limit, async || Err(anyhow!("no"))).await;
+        assert_eq!(format!("{:#}", failed.unwrap_err()), "waited 1ms for it: no");
     }
 }

@@ -37,7 +37,7 @@ pub(super) async fn run(process: Process, to_follow: &Path) -> Result<()> {
         }
         tokio::time::sleep(POLL).await;
     }
-    // Every task has ended by now, so a follower that still waits has missed the news.
+    // The workers outlast this process, so a follower that waits for ever has missed the news.
     follows.join_all().await.into_iter().collect()
 }
 
@@ -47,7 +47,7 @@ async fn follow(process: Process, task: TaskId) -> Result<()> {
     let events = recorder.follow(runtime.client(), task, fastrand::usize(2..10));
     let end = async {
         if fastrand::u8(..50) == 0 {
-            recorder.saw(&*persist(|| handle.cancel()).await?);
+            persist(|| recorder.cancel(runtime.client(), task)).await?;
         }
         recorder.saw(&*persist(|| handle.finished()).await?);
         Ok(())

@@ -31,19 +31,14 @@ pub(crate) enum Role {
 }
 
 impl Role {
+    /// How many processes have each role at a time.
+    pub(crate) const PROCESSES: u32 = 2;
+
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Producer => "producer",
             Self::Worker => "worker",
             Self::Follower => "follower",
-        }
-    }
-
-    /// How many processes have this role at a time.
-    pub(crate) fn count(self) -> u32 {
-        match self {
-            Self::Producer | Self::Worker => 2,
-            Self::Follower => 1,
         }
     }
 

@@ -26,9 +26,9 @@ const BACKLOG_POLL: Duration = Duration::from_millis(500);
 pub(super) async fn run(process: Process, serial: u32, to_follow: &Path) -> Result<()> {
     let to_follow = Arc::new(File::options().create(true).append(true).open(to_follow)?);
     let mut rng = fastrand::Rng::with_seed(process.plan.seed ^ u64::from(serial));
-    // Above the labels of shared orders, which are seconds.
+    // Above the labels of shared orders, which are made of the time.
     let mut labels = (u64::from(serial) + 1) << 40..;
-    let per_tick = f64::from(process.plan.rate) / f64::from(Role::Producer.count());
+    let per_tick = f64::from(process.plan.rate) / f64::from(Role::PROCESSES);
     let per_tick = per_tick * TICK.as_secs_f64();
 
     let (room, mut submits) = (watch::Sender::new(0), JoinSet::new());

@@ -14,11 +14,12 @@ pub(super) struct Errand {
 }
 
 pub(super) fn draw(rng: &mut Rng, label: u64, now: Timestamp) -> Errand {
-    // Every producer makes the same order within a second, so they race for its key.
+    // Within a second all producers race for one key, each with one of two jobs. So some get a
+    // replay, and some a conflict.
     if rng.u8(..100) == 0 {
-        let label = now.as_second().unsigned_abs();
-        let job = Job { label, ..Job::default() };
-        let order = Order { job, key: Some(format!("shared-{label}")), ..Order::default() };
+        let second = now.as_second().unsigned_abs();
+        let job = Job { label: 2 * second + rng.u64(..2), ..Job::default() };
+        let order = Order { job, key: Some(format!("shared-{second}")), ..Order::default() };
         return Errand { order, principal: None, followed: true };
     }
 

@@ -7,7 +7,7 @@ use taskplane_nats_harness::Relay;
 
 use super::{Schedule, Tally};
 use crate::client::Role;
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, Member};
 use crate::plan::LEASE;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -40,7 +40,7 @@ pub(crate) fn inflict(schedule: Schedule, fleet: &mut Fleet) -> Result<Tally> {
     schedule.deal(&kinds, |fault, schedule| {
         fleet.tend()?;
         let mut fitting: Vec<_> = (0..fleet.members.len()).collect();
-        fitting.retain(|&index| fault.befalls(fleet.members[index].role));
+        fitting.retain(|&index| fault.befalls(&fleet.members[index]));
         let victim = schedule.rng.choice(fitting).context("the fleet lacks a role")?;
         schedule.announce(fault, fleet.members[victim].name());
         fault.strike(schedule, fleet, victim)
@@ -48,8 +48,10 @@ pub(crate) fn inflict(schedule: Schedule, fleet: &mut Fleet) -> Result<Tally> {
 }
 
 impl Fault {
-    fn befalls(self, role: Role) -> bool {
+    fn befalls(self, member: &Member) -> bool {
+        let role = member.role;
         match self {
+            Self::KillWorker | Self::KillProducer | Self::KillFollower if member.survivor => false,
             Self::KillWorker | Self::PauseWorker => role == Role::Worker,
             Self::KillProducer | Self::PauseProducer => role == Role::Producer,
             Self::KillFollower => role == Role::Follower,

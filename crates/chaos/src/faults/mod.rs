@@ -23,7 +23,8 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
-    /// Deals the kinds like cards, so that each comes once before any comes twice.
+    /// Deals the kinds like cards, so that each comes once before any comes twice. The first deck is
+    /// dealt whole, even if that takes longer than the duration.
     fn deal<K: Copy + std::fmt::Debug>(
         mut self,
         kinds: &[K],
@@ -33,7 +34,7 @@ impl Schedule {
         loop {
             let left = self.duration.saturating_sub(self.began.elapsed());
             std::thread::sleep(self.calm.mul_f64(0.5 + self.rng.f64()).min(left));
-            if self.began.elapsed() >= self.duration {
+            if self.began.elapsed() >= self.duration && tally.len() == kinds.len() {
                 return Ok(tally);
             }
             if deck.is_empty() {
@@ -55,5 +56,18 @@ impl Schedule {
     /// Lets a fault last for some time in the range.
     fn hold(&mut self, range: Range<Duration>) {
         std::thread::sleep(range.start + (range.end - range.start).mul_f64(self.rng.f64()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_kind_comes_once_however_short_the_run() {
+        let (duration, calm) = (Duration::ZERO, Duration::from_secs(60));
+        let schedule = Schedule { rng: Rng::with_seed(1), began: Instant::now(), duration, calm };
+        let tally = schedule.deal(&[1, 2, 3], |_, _| Ok(())).unwrap();
+        assert_eq!(tally, Tally::from(["1", "2", "3"].map(|kind| (kind.to_owned(), 1))));
     }
 }
