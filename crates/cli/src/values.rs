@@ -60,3 +60,36 @@ mod tests {
         assert_eq!(["100", "0/s", "1/0", "x/s", "1/"].map(read), [None; 5]);
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_duration_round_trips(
+            seconds in 0..1u64 << 39,
+            shift in 0..40u32,
+            nanos in 0..1_000_000_000u32,
+        ) {
+            let value = Duration::new(seconds >> shift, nanos);
+            prop_assert_eq!(duration(&show_duration(value)).unwrap(), value);
+        }
+
+        #[test]
+        fn any_text_is_refused_or_read_as_something_positive(
+            noise: String,
+            near in r"[-+]?(PT?)?([0-9]{1,20}([.,][0-9]{1,10})? ?(ns|ms|s|m|h|d|w|S|H)){1,2}( ago)?",
+            count: u32,
+        ) {
+            for text in [noise, near] {
+                prop_assert!(positive_duration(&text).ok().is_none_or(|read| !read.is_zero()));
+                for read in [rate(&text), rate(&format!("{count}/{text}"))].into_iter().flatten() {
+                    prop_assert!(read.count() > 0 && !read.period().is_zero());
+                }
+            }
+        }
+    }
+}

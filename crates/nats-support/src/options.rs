@@ -316,3 +316,46 @@ fn is_tls_failure(error: &ConnectError) -> bool {
     error.kind() == ConnectErrorKind::Tls
         || inner.is_some_and(|inner| inner.is::<async_nats::rustls::Error>())
 }
+
+#[cfg(test)]
+mod properties {
+    use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn an_address_and_its_credentials_round_trip(
+            scheme in "nats|tls",
+            host in r"[a-z]{1,8}(\.[a-z]{1,8})?|127\.0\.0\.1|\[::1\]",
+            port in 1u16..,
+            user in r"\PC{1,8}",
+            password in prop::option::of(r"\PC{1,8}"),
+        ) {
+            let encode = |text| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
+            let (written, expected) = match &password {
+                None => (encode(&user), Credentials::Token(user.clone())),
+                Some(password) => (
+                    format!("{}:{}", encode(&user), encode(password)),
+                    Credentials::Password { user: user.clone(), password: password.clone() },
+                ),
+            };
+            let (server, found) = parse_url(&format!("{scheme}://{written}@{host}:{port}")).unwrap();
+            prop_assert_eq!(server.as_url_str(), format!("{scheme}://{host}:{port}"));
+            prop_assert!(found == Some(expected));
+        }
+
+        #[test]
+        fn any_text_is_refused_or_gives_addresses_without_credentials(
+            noise: String,
+            near in r"((nats|tls|ws):/{0,3})?([a%é:]{0,4}@)?[a1.:/?#,\[\] ]{0,6}",
+        ) {
+            for (servers, _) in [noise, near].iter().filter_map(|text| parse_urls(text).ok()) {
+                for server in servers {
+                    prop_assert_eq!((server.username(), server.password()), (None, None));
+                }
+            }
+        }
+    }
+}

@@ -119,3 +119,36 @@ impl Presented {
         keys.iter().any(|key| key.sha256 == self.sha256)
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_key_names_its_principal_and_matches_its_stored_hash(
+            principal in prop_oneof![r"\PC{1,32}", "[ -~]{128}"],
+        ) {
+            let principal: Principal = principal.parse().unwrap();
+            let key = ApiKey::generate(&principal);
+            let stored = KeyHash::new(key.id(), &key.hash().sha256_hex()).unwrap();
+            prop_assert_eq!(&stored, &key.hash());
+            let presented = Presented::parse(key.expose()).unwrap();
+            prop_assert!(presented.is_among(&[stored]));
+            prop_assert_eq!(presented.principal, principal);
+        }
+
+        #[test]
+        fn no_other_text_matches_or_panics(noise: String, at: prop::sample::Index, extra: char) {
+            let key = ApiKey::generate(&Principal::default());
+            let mut damaged = key.expose().to_owned();
+            damaged.insert(at.index(damaged.len()), extra);
+            for text in [format!("{PREFIX}{noise}."), noise, damaged] {
+                prop_assert!(Presented::parse(&text).is_none_or(|it| !it.is_among(&[key.hash()])));
+                prop_assert!(KeyHash::new("id", &text).is_err());
+            }
+        }
+    }
+}

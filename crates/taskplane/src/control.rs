@@ -76,3 +76,68 @@ impl<T: Default + Serialize + DeserializeOwned> Control<T> {
         }
     }
 }
+
+#[cfg(test)]
+mod properties {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+    use taskplane_core::{TaskName, Timestamp};
+
+    use super::*;
+
+    /// Whatever decodes is written back with the same meaning.
+    fn decodes_stably<T>(bytes: &[u8]) -> Option<T>
+    where
+        T: Default + Serialize + DeserializeOwned + PartialEq + std::fmt::Debug,
+    {
+        let read = Control::<T>::decode("record", bytes).ok()?;
+        let again = Control::<T>::decode("record", &serde_json::to_vec(&read).unwrap()).unwrap();
+        assert_eq!((&again.value, again.v), (&read.value, read.v));
+        assert!(again.unknown.keys().eq(read.unknown.keys()));
+        Some(read.value)
+    }
+
+    fn stored(value: impl Serialize) -> Vec<u8> {
+        let unknown = Map::from_iter([("later".to_owned(), Value::Null)]);
+        serde_json::to_vec(&Control { v: FORMAT_VERSION, value, unknown, revision: None }).unwrap()
+    }
+
+    fn paused() -> impl Strategy<Value = BTreeSet<TaskName>> {
+        let name = "([a-z]{1,5}::)?[A-Za-z0-9_.-]{1,20}".prop_map(|name| name.parse().unwrap());
+        prop::collection::btree_set(name, 0..4)
+    }
+
+    fn tick() -> impl Strategy<Value = Option<Timestamp>> {
+        let seconds = Timestamp::MIN.as_second()..=Timestamp::MAX.as_second();
+        prop::option::of(seconds.prop_map(|second| Timestamp::from_second(second).unwrap()))
+    }
+
+    proptest! {
+        #[test]
+        fn pauses_ticks_and_elections_round_trip(paused in paused(), tick in tick(), token: u32) {
+            prop_assert_eq!(decodes_stably(&stored(&paused)), Some(paused));
+            prop_assert_eq!(decodes_stably(&stored(tick)), Some(tick));
+            prop_assert_eq!(decodes_stably(&stored(token)), Some(token));
+        }
+
+        #[test]
+        fn neither_noise_nor_a_damaged_record_panics(
+            noise: Vec<u8>,
+            mut damaged in prop_oneof![
+                paused().prop_map(stored),
+                tick().prop_map(stored),
+                any::<u32>().prop_map(stored),
+            ],
+            at: prop::sample::Index,
+            byte in b' '..=b'~',
+        ) {
+            *at.get_mut(&mut damaged) = byte;
+            for bytes in [noise, damaged] {
+                decodes_stably::<BTreeSet<TaskName>>(&bytes);
+                decodes_stably::<Option<Timestamp>>(&bytes);
+                decodes_stably::<u32>(&bytes);
+            }
+        }
+    }
+}

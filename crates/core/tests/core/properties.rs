@@ -125,6 +125,7 @@ fn input(record: &TaskRecord, choice: u8, message: &str, due_at: Timestamp) -> I
         13..16 => Input::Pardon { attempt: attempt.saturating_sub(1) },
         16..22 => Input::Abandon { attempt },
         22..32 => fail(attempt, 4, message),
+        32..36 => Input::Vouch,
         _ => start(dispatch),
     }
 }
@@ -170,7 +171,7 @@ proptest! {
     #[test]
     fn every_reachable_record_round_trips_on_one_line_and_its_counters_never_fall(
         mut record in first_record(),
-        history in vec((0..56u8, "(?s).{0,12}", time()), 0..30),
+        history in vec((0..60u8, "(?s).{0,12}", time()), 0..30),
     ) {
         for (choice, message, time) in history {
             let stored = record.encode();

@@ -134,3 +134,30 @@ pub(super) async fn list(
 pub(super) async fn cancel(caller: Caller, Param(id): Param<TaskId>) -> Result<Response, Problem> {
     Ok(Reply(&*caller.client.cancel(id).await?).into_response())
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_wait_round_trips_up_to_the_limit(millis in 0..120_000u64) {
+            let wait = Duration::from_millis(millis);
+            for text in [format!("{millis}ms"), format!("{wait:?}")] {
+                prop_assert_eq!(parse_wait(&text).ok(), (wait <= MAX_WAIT).then_some(wait));
+            }
+        }
+
+        #[test]
+        fn any_text_is_refused_or_within_the_limit(
+            noise: String,
+            near in r"[-+]?(PT?)?([0-9]{1,20}([.,][0-9]{1,10})? ?(ns|ms|s|m|h|d|w|S|H)){1,2}( ago)?",
+        ) {
+            for text in [noise, near] {
+                prop_assert!(parse_wait(&text).ok().is_none_or(|wait| wait <= MAX_WAIT));
+            }
+        }
+    }
+}

@@ -5,5 +5,6 @@ mod config;
 mod conformance;
 mod expiry;
 mod model;
+mod page_tokens;
 mod reading;
 mod steps;

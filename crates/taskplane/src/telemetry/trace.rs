@@ -114,3 +114,31 @@ mod otel {
 
     pub(super) fn set_parent(_: &tracing::Span, _: &str) {}
 }
+
+#[cfg(test)]
+mod properties {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_header_round_trips_as_version_00(
+            (version, trace, span, flags) in (0..255u8, 1u128.., 1u64.., any::<u8>()),
+        ) {
+            let fields = format!("{trace:032x}-{span:016x}-{flags:02x}");
+            prop_assert_eq!(valid(&format!("{version:02x}-{fields}")), Some(format!("00-{fields}")));
+        }
+
+        #[test]
+        fn any_text_is_refused_or_made_well_formed(
+            noise: String,
+            near in "[0f]{2}-[0-9a-f]{31}.?-[0-9a-f]{15,16}-0[01é](-.{0,3})?",
+        ) {
+            for header in [noise, near].iter().filter_map(|text| valid(text)) {
+                prop_assert_eq!(header.len(), 55);
+                prop_assert_eq!(valid(&header), Some(header));
+            }
+        }
+    }
+}
