@@ -3,9 +3,9 @@
 //! The source is in memory and filled beforehand, so the figures are the manager's and the map's own.
 //! Memory is what they ask the allocator for.
 
-mod snapshot_setup;
-
 use std::time::{Duration, Instant};
+
+use taskplane_benches::admission;
 
 const SIZES: [usize; 2] = [10_000, 100_000];
 const ROUNDS: usize = if cfg!(debug_assertions) { 1 } else { 7 };
@@ -40,13 +40,13 @@ fn main() {
 }
 
 fn median_load(count: usize) -> Load {
-    let runtime = snapshot_setup::runtime();
-    let (source, principals) = runtime.block_on(snapshot_setup::source(count));
+    let runtime = admission::runtime();
+    let (source, principals) = runtime.block_on(admission::source(count));
     let mut loads = [(); ROUNDS].map(|()| {
         let (started, mut manager) = (Instant::now(), None);
         // The counter sees one thread, which is the one that this runtime runs the manager on.
         let memory = allocation_counter::measure(|| {
-            manager = Some(runtime.block_on(snapshot_setup::load(source.clone())));
+            manager = Some(runtime.block_on(admission::load(source.clone())));
         });
         let (time, manager) = (started.elapsed(), manager.unwrap());
         let admission = manager.admission();

@@ -1,4 +1,14 @@
-//! Benchmarks of taskplane.
+//! Taskplane's side of every benchmark. The criterion benchmarks run it alone, and the package in
+//! `peers` runs it beside other crates.
+//!
+//! A workload prepares itself, times only its work, and fails unless all of that work was done.
+
+pub mod admission;
+pub mod broker;
+pub mod end_to_end;
+pub mod latency;
+pub mod load;
+pub mod store;
 
 /// Runs the repository's README as a doctest, which a published crate cannot reach.
 #[cfg(doctest)]

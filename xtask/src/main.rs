@@ -1,5 +1,6 @@
 //! The repository's own commands, one module each.
 
+mod bench;
 mod browser;
 mod chaos;
 mod lint;
@@ -29,8 +30,12 @@ usage: cargo xtask <command>
   soak [--duration S]                      check that memory and storage level off; both take
                                            --release, --no-docker and --help
   browser                                  run the dashboard's tests in headless Chromium
+  bench [FILTER]                           run the benchmarks whose names contain FILTER
+  bench --peers [ROW...] [--rounds N]      measure beside other crates, and check the targets;
+                                           needs redis-server, and takes --help
   lint                                     check format, clippy, docs, crate edges, invariants,
                                            Python and the dashboard's scripts
+  lint --peers                             run clippy on benches/peers, which builds the peers
   package                                  package the published crates, build each package alone,
                                            and run the README's program on them
   nats up [--no-docker]                    start a server for development, and print its URL
@@ -58,8 +63,10 @@ fn run() -> Result<()> {
         ["sim", args @ ..] => sim::run(&sh, args),
         ["chaos" | "soak", ..] => chaos::run(&sh, &args),
         ["browser"] => browser::run(&sh),
+        ["bench", args @ ..] => bench::run(&sh, args),
         ["lint"] => lint::run(&sh),
         ["package"] => package::run(&sh),
+        ["lint", "--peers"] => lint::peers(&sh),
         ["nats", args @ ..] => nats::run(&sh, args),
         [] | ["help" | "--help" | "-h"] => {
             println!("{USAGE}");

@@ -9,6 +9,8 @@ mod test_names;
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
+use crate::bench::PEERS;
+
 type Check = fn(&Shell) -> Result<()>;
 
 const CHECKS: &[(&str, Check)] = &[
@@ -37,7 +39,14 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
 }
 
 fn format(sh: &Shell) -> Result<()> {
-    Ok(cmd!(sh, "cargo fmt --all --check").run()?)
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    Ok(cmd!(sh, "cargo fmt --manifest-path {PEERS}/Cargo.toml --check").run()?)
+}
+
+/// Not among the [`CHECKS`], because it fetches and builds other people's crates.
+pub(crate) fn peers(sh: &Shell) -> Result<()> {
+    let clippy = crate::bench::cargo_in_peers(sh, "clippy");
+    Ok(clippy.args(["--all-targets", "--", "-D", "warnings"]).run()?)
 }
 
 fn clippy(sh: &Shell) -> Result<()> {

@@ -1,15 +1,14 @@
 //! The checks on the request path, going round 512 principals.
 
-mod snapshot_setup;
-
 use std::hint::black_box;
 
 use criterion::Criterion;
+use taskplane_benches::admission::{PRINCIPALS, load, runtime, source};
 
 fn main() {
-    let runtime = snapshot_setup::runtime();
-    let (source, principals) = runtime.block_on(snapshot_setup::source(512));
-    let admission = runtime.block_on(snapshot_setup::load(source)).admission();
+    let runtime = runtime();
+    let (source, principals) = runtime.block_on(source(PRINCIPALS));
+    let admission = runtime.block_on(load(source)).admission();
     let name = "mail.send".parse().unwrap();
     let mut callers = principals.iter().cycle();
     let mut next = || black_box(callers.next().unwrap());

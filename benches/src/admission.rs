@@ -1,25 +1,29 @@
-//! A loaded snapshot plane, for the benchmarks of it.
+//! A loaded snapshot plane, and lookups in it.
 
+use std::hint::black_box;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use taskplane_snapshot_plane::{
     ApiKey, Grant, InMemorySnapshotSource, Principal, RateLimit, SignedDuration, SnapshotAdmin,
     SnapshotManager, SnapshotManagerConfig, SnapshotManagerHandle, SnapshotMap, TrackedPrincipals,
 };
 use tokio::runtime::{Builder, Runtime};
 
+/// How many principals the lookups go round.
+pub const PRINCIPALS: usize = 512;
+
 /// Long enough that nothing is refreshed during a measurement.
 const HOUR: Duration = Duration::from_secs(3600);
 
-pub(crate) fn runtime() -> Runtime {
+/// A runtime that keeps the manager on the calling thread.
+pub fn runtime() -> Runtime {
     Builder::new_current_thread().enable_time().build().unwrap()
 }
 
 /// A source of `count` principals, each with a name pattern, both limits and one of the keys.
-pub(crate) async fn source(
-    count: usize,
-) -> (Arc<InMemorySnapshotSource>, Vec<(Principal, ApiKey)>) {
+pub async fn source(count: usize) -> (Arc<InMemorySnapshotSource>, Vec<(Principal, ApiKey)>) {
     let source = InMemorySnapshotSource::new(HOUR);
     let grant = Grant::new()
         .allow("mail.*".parse().unwrap())
@@ -36,7 +40,7 @@ pub(crate) async fn source(
 }
 
 /// A manager that has fetched every principal of `source`.
-pub(crate) async fn load(source: Arc<InMemorySnapshotSource>) -> SnapshotManagerHandle {
+pub async fn load(source: Arc<InMemorySnapshotSource>) -> SnapshotManagerHandle {
     let config = SnapshotManagerConfig {
         principals: TrackedPrincipals::All { seed: vec![] },
         refresh_interval: HOUR,
@@ -50,4 +54,16 @@ pub(crate) async fn load(source: Arc<InMemorySnapshotSource>) -> SnapshotManager
     let manager = SnapshotManager::spawn(config, source, SnapshotMap::new()).unwrap();
     assert!(manager.loaded().await.is_ready());
     manager
+}
+
+/// Admits `count` callers, each of whom is looked up and has its expiry checked.
+pub async fn lookups(count: usize) -> Result<Duration> {
+    let (source, principals) = source(PRINCIPALS).await;
+    let manager = load(source).await;
+    let admission = manager.admission();
+    let started = Instant::now();
+    for (principal, _) in principals.iter().cycle().take(count) {
+        black_box(admission.admit(black_box(principal))?);
+    }
+    Ok(started.elapsed())
 }

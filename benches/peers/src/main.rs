@@ -1,0 +1,81 @@
+//! Measures taskplane beside other crates. `docs/BENCHMARKS.md` describes the method.
+
+mod footprint;
+mod options;
+mod ours;
+mod report;
+mod rows;
+mod servers;
+mod theirs;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+use options::{Options, Side};
+use report::{Figures, Report};
+use rows::{ROWS, Row};
+
+fn main() -> ExitCode {
+    match run(&Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(options: &Options) -> Result<()> {
+    if let Some(child) = &options.child {
+        return footprint::be_child(options, child);
+    }
+    let rows = select(&options.rows)?;
+    if options.list {
+        rows.iter().for_each(|row| println!("{:<24}{}", row.name, row.work));
+        return Ok(());
+    }
+    let needs_redis = |row: &&Row| row.theirs.is_some_and(|(name, _)| name.contains("redis"));
+    if options.only != Some(Side::Ours) && rows.iter().any(needs_redis) {
+        servers::Redis::check_installed()?;
+    }
+    let mut report = Report::default();
+    for row in rows {
+        let figures = measure(row, options);
+        report.add(row, figures.inspect_err(|error| eprintln!("{}: {error:#}", row.name)).ok());
+    }
+    print!("{report}");
+    let failures = report.failures();
+    ensure!(failures.is_empty(), "missed or failed: {}", failures.join(", "));
+    Ok(())
+}
+
+fn select(filters: &[String]) -> Result<Vec<&'static Row>> {
+    for filter in filters {
+        let is_known = ROWS.iter().any(|row| row.name.contains(filter));
+        ensure!(is_known, "no row has {filter:?} in its name; --list shows them");
+    }
+    let is_wanted = |row: &&Row| filters.iter().any(|filter| row.name.contains(filter));
+    Ok(ROWS.iter().filter(|row| filters.is_empty() || is_wanted(row)).collect())
+}
+
+/// The sides take turns, so that a slow spell of the machine falls on both.
+fn measure(row: &Row, options: &Options) -> Result<Figures> {
+    let mut figures = Figures::default();
+    let mut sides = Vec::new();
+    if options.only != Some(Side::Theirs) {
+        sides.push(("ours", (row.ours)(options)?, &mut figures.ours));
+    }
+    if let Some((name, prepare)) = row.theirs.filter(|_| options.only != Some(Side::Ours)) {
+        sides.push((name, prepare(options)?, &mut figures.theirs));
+    }
+    for number in 1..=options.rounds.get() {
+        for (name, round, figures) in &mut sides {
+            let figure = round().context(*name)?;
+            eprintln!("{}, round {number}, {name}: {}", row.name, row.unit.show(figure));
+            figures.push(figure);
+        }
+    }
+    Ok(figures)
+}

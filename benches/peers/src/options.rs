@@ -1,0 +1,55 @@
+//! The command line.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+use taskplane_benches::end_to_end::{Batch, CONCURRENCY};
+
+/// Measures taskplane beside other crates, prints a table, and fails if a target is missed.
+#[derive(Debug, Parser)]
+pub(crate) struct Options {
+    /// Run only the rows whose names contain one of these.
+    pub(crate) rows: Vec<String>,
+    /// Print the names of the rows, and run nothing.
+    #[arg(long)]
+    pub(crate) list: bool,
+    /// How many rounds a median is taken of.
+    #[arg(long, default_value = "5")]
+    pub(crate) rounds: NonZeroUsize,
+    /// Run one side alone, as for a profiler.
+    #[arg(long)]
+    pub(crate) only: Option<Side>,
+    /// Multiply the number of jobs by this. The targets are meant for 1.
+    #[arg(long, default_value_t = 1.0)]
+    pub(crate) scale: f64,
+    /// How many tasks taskplane's worker runs at once.
+    #[arg(long, default_value_t = CONCURRENCY)]
+    pub(crate) concurrency: usize,
+    /// How many jobs a peer fetches at once.
+    #[arg(long, default_value = "1000")]
+    pub(crate) peer_batch: NonZeroUsize,
+    /// The NATS server to start.
+    #[arg(long, default_value = "nats-server")]
+    pub(crate) nats_server: PathBuf,
+    /// Be the process whose memory is measured: on this NATS URL, or in memory if it is empty.
+    #[arg(long, hide = true)]
+    pub(crate) child: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Side {
+    Ours,
+    Theirs,
+}
+
+impl Options {
+    pub(crate) fn scaled(&self, count: usize) -> usize {
+        ((count as f64 * self.scale) as usize).max(1)
+    }
+
+    /// That many tasks, which are scaled already, for our worker.
+    pub(crate) fn batch(&self, tasks: usize) -> Batch {
+        Batch { concurrency: self.concurrency, ..Batch::of(tasks) }
+    }
+}

@@ -1,0 +1,91 @@
+//! Gives our workloads their servers and their stored tasks.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use anyhow::Result;
+use taskplane::Runtime;
+use taskplane::jetstream::{Connection, JetStreamBroker};
+use taskplane::memory::{InMemoryTaskStore, TaskStoreConfig};
+use taskplane_benches::end_to_end::Batch;
+use taskplane_benches::load::{threads, until};
+use taskplane_benches::{broker, latency};
+
+use crate::options::Options;
+use crate::rows::Round;
+use crate::servers::Nats;
+
+/// How many tasks go into a store at a time while it is filled.
+const FILL_STEP: usize = 50_000;
+
+pub(crate) async fn broker_alone(options: &Options, count: usize) -> Result<Duration> {
+    let nats = Nats::single(options)?;
+    broker::route_lease_ack(Arc::new(JetStreamBroker::connect(nats.url()).await?), count).await
+}
+
+pub(crate) async fn on_jetstream(options: &Options, batch: Batch) -> Result<Duration> {
+    let nats = Nats::single(options)?;
+    batch.run(&Runtime::connect(nats.url()).await?).await
+}
+
+pub(crate) async fn on_cluster(options: &Options, tasks: usize) -> Result<Duration> {
+    let nats = Nats::cluster(options)?;
+    let connect = || Runtime::builder().replicas(3).connect(nats.url());
+    until("the cluster has formed", async || Ok(connect().await.is_ok())).await?;
+    options.batch(tasks).run(&connect().await?).await
+}
+
+pub(crate) async fn latencies(options: &Options, count: usize) -> Result<Vec<Duration>> {
+    let nats = Nats::single(options)?;
+    latency::idle(&Runtime::connect(nats.url()).await?, count).await
+}
+
+/// Everything that producer and worker publish, by the client's count: writes, pulls and acks.
+pub(crate) async fn operations_per_task(options: &Options, tasks: usize) -> Result<f64> {
+    let nats = Nats::single(options)?;
+    let connection = Connection::connect(nats.url()).await?;
+    let runtime = Runtime::builder().connect_with(connection.clone()).await?;
+    let sent = || connection.client().statistics().out_messages.load(Relaxed);
+    let (batch, before) = (options.batch(tasks), sent());
+    let (_, handles) = batch.run_unchecked(&runtime).await?;
+    let operations = sent() - before;
+    batch.check(&handles).await?;
+    Ok(operations as f64 / tasks as f64)
+}
+
+/// The store is at its capacity, so each new task evicts an old one and the number stays.
+pub(crate) fn stored_in_memory(options: &Options, stored: usize) -> Result<Round<'_>> {
+    let config = TaskStoreConfig::default().with_max_capacity(Some(options.scaled(stored)));
+    let builder = Runtime::builder().store(Arc::new(InMemoryTaskStore::with_config(config)));
+    on_top_of(options, stored, 100_000, builder.build())
+}
+
+/// Each side has its own server, or the smaller would pay for the other's heap.
+pub(crate) fn stored_on_jetstream(options: &Options, stored: usize) -> Result<Round<'_>> {
+    let nats = Nats::single(options)?;
+    let mut round = on_top_of(options, stored, 20_000, Runtime::connect(nats.url()))?;
+    Ok(Box::new(move || {
+        let _kept_running = &nats;
+        round()
+    }))
+}
+
+/// Finishes `stored` tasks once, and then measures rounds of `tasks` more.
+fn on_top_of(
+    options: &Options,
+    stored: usize,
+    tasks: usize,
+    open: impl Future<Output = Result<Runtime, taskplane::Error>>,
+) -> Result<Round<'_>> {
+    let threads = threads()?;
+    let runtime = threads.block_on(open)?;
+    eprintln!("storing {} tasks", options.scaled(stored));
+    for _ in 0..stored / FILL_STEP {
+        threads.block_on(options.batch(options.scaled(FILL_STEP)).run(&runtime))?;
+    }
+    let batch = options.batch(options.scaled(tasks));
+    Ok(Box::new(move || {
+        Ok(batch.tasks as f64 / threads.block_on(batch.run(&runtime))?.as_secs_f64())
+    }))
+}

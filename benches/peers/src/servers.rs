@@ -1,0 +1,103 @@
+//! Servers on loopback for the length of a round. Dropping one removes it and its data.
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result};
+use redis::aio::ConnectionManager;
+use taskplane_benches::load::until;
+use taskplane_nats_harness::{Cluster, Launcher, Run, Server};
+use tempfile::TempDir;
+
+use crate::options::Options;
+
+const NO_NATS: &str = "cannot start NATS: see --nats-server, or run `cargo xtask bench --peers`";
+const NO_REDIS: &str =
+    "cannot run redis-server: install it, on Debian with `apt install redis-server`";
+
+pub(crate) struct Nats<S> {
+    url: String,
+    // Fields drop in order, and the servers must end before their folder goes.
+    _servers: S,
+    _folder: Folder,
+}
+
+impl Nats<Server> {
+    pub(crate) fn single(options: &Options) -> Result<Self> {
+        let (launcher, folder) = (launcher(options), Folder(Run::fresh()));
+        let server = Server::builder().launch(&launcher, &folder.0).context(NO_NATS)?;
+        Ok(Self { url: server.url(), _servers: server, _folder: folder })
+    }
+}
+
+impl Nats<Cluster> {
+    pub(crate) fn cluster(options: &Options) -> Result<Self> {
+        let (launcher, folder) = (launcher(options), Folder(Run::fresh()));
+        let cluster = Cluster::launch(&Server::builder(), &launcher, &folder.0).context(NO_NATS)?;
+        Ok(Self { url: cluster.url(), _servers: cluster, _folder: folder })
+    }
+}
+
+impl<S> Nats<S> {
+    pub(crate) fn url(&self) -> String {
+        self.url.clone()
+    }
+}
+
+fn launcher(options: &Options) -> Launcher {
+    Launcher::Process(options.nats_server.clone())
+}
+
+struct Folder(Run);
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        if let Err(error) = self.0.remove_files() {
+            eprintln!("could not remove the files of NATS: {error}");
+        }
+    }
+}
+
+/// Appends to its log file, syncs that every second, and takes no snapshots.
+pub(crate) struct Redis {
+    client: redis::Client,
+    process: Child,
+    _folder: TempDir,
+}
+
+impl Redis {
+    pub(crate) fn check_installed() -> Result<()> {
+        Command::new("redis-server").arg("--version").output().map(drop).context(NO_REDIS)
+    }
+
+    pub(crate) async fn start() -> Result<Self> {
+        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+        let client = redis::Client::open(format!("redis://127.0.0.1:{port}"))?;
+        let folder = TempDir::new()?;
+        let process = Command::new("redis-server")
+            .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""])
+            .args(["--appendonly", "yes", "--appendfsync", "everysec"])
+            .current_dir(&folder)
+            .stdout(Stdio::null())
+            .spawn()
+            .context(NO_REDIS)?;
+        let redis = Self { client, process, _folder: folder };
+        let answers = async || Ok(redis.client.get_multiplexed_async_connection().await.is_ok());
+        until("Redis answers", answers).await?;
+        Ok(redis)
+    }
+
+    pub(crate) async fn connect(&self) -> Result<ConnectionManager> {
+        // By default a reply that takes half a second is an error.
+        let config = redis::aio::ConnectionManagerConfig::new().set_response_timeout(None);
+        Ok(self.client.get_connection_manager_with_config(config).await?)
+    }
+}
+
+impl Drop for Redis {
+    fn drop(&mut self) {
+        if let Err(error) = self.process.kill().and_then(|()| self.process.wait()) {
+            eprintln!("could not end Redis: {error}");
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! apalis on its three back ends. Its workers have no limit on concurrency.
+
+pub(crate) mod memory;
+pub(crate) mod redis;
+pub(crate) mod sqlite;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ::apalis::prelude::{Data, WorkerError};
+use anyhow::{Result, bail};
+use taskplane_benches::load::{Job, Progress, until};
+use tokio::task::JoinHandle;
+
+/// How many jobs go into one push.
+const PUSH: usize = 1_000;
+/// Polling faster than this stalls apalis-redis.
+const POLL: Duration = Duration::from_millis(2);
+
+async fn handle(_: Job, progress: Data<Arc<Progress>>) {
+    progress.advance();
+}
+
+/// `count` jobs, in pushes.
+fn pushes(count: usize) -> impl Iterator<Item = Vec<Job>> {
+    (0..count).step_by(PUSH).map(move |from| vec![Job::default(); PUSH.min(count - from)])
+}
+
+/// The time from the start of `producer` until the handlers have run and `is_committed` agrees.
+async fn time(
+    worker: JoinHandle<Result<(), WorkerError>>,
+    producer: impl Future<Output = Result<()>> + Send + 'static,
+    progress: &Progress,
+    is_committed: impl AsyncFnMut() -> Result<bool>,
+) -> Result<Duration> {
+    beside(worker, async {
+        let started = Instant::now();
+        tokio::spawn(producer).await??;
+        progress.finished().await?;
+        until("every job is recorded as done", is_committed).await?;
+        Ok(started.elapsed())
+    })
+    .await
+}
+
+/// Runs `work`, and fails with the worker's own error if that stops first.
+async fn beside<T>(
+    mut worker: JoinHandle<Result<(), WorkerError>>,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let outcome = tokio::select! {
+        biased;
+        outcome = work => outcome,
+        ended = &mut worker => bail!("the worker stopped: {ended:?}"),
+    };
+    worker.abort();
+    outcome
+}
