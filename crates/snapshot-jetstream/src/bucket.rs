@@ -5,7 +5,23 @@ use taskplane_core::{BackendError, ErrorKind, Principal};
 use taskplane_nats_support::{Connection, Namespace, differences, escape, unescape};
 
 /// Settings under which the server would lose records, or not push changes.
-const VITAL: [&str; 6] = ["subjects", "retention", "storage", "max_age", "discard", "republish"];
+const VITAL: &[&str] = &[
+    "subjects",
+    "subject_transform",
+    "retention",
+    "storage",
+    "persist_mode",
+    "max_age",
+    "max_msgs_per_subject",
+    "allow_rollup_hdrs",
+    "discard",
+    "republish",
+];
+
+/// The longest history that a bucket may have. Each write rolls its key up, so none is kept. With a
+/// history of one the server would remove the old value first, without noting that on disk, and a
+/// crash would bring back the grant of a forgotten principal.
+const HISTORY: i64 = 64;
 
 /// One namespace's bucket.
 #[derive(Debug)]
@@ -54,7 +70,7 @@ impl Bucket {
             name: self.stream.clone(),
             subjects: vec![self.all_keys()],
             num_replicas: replicas,
-            max_messages_per_subject: 1,
+            max_messages_per_subject: HISTORY,
             discard: DiscardPolicy::New,
             allow_rollup: true,
             allow_direct: true,

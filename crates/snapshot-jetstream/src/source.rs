@@ -75,6 +75,7 @@ impl JetStreamSnapshotSource {
     ) -> Result<Option<u64>, BackendError> {
         let mut headers = HeaderMap::new();
         headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, revision.to_string());
+        headers.insert("Nats-Rollup", "sub");
         if value.is_empty() {
             headers.insert("KV-Operation", "DEL");
         }

@@ -106,6 +106,21 @@ async fn admission_fails_closed_while_the_server_is_down_and_recovers_by_itself(
 
 #[tokio::test]
 #[ignore = "needs NATS: run cargo xtask test"]
+async fn a_crash_of_the_server_does_not_bring_a_forgotten_principal_back() {
+    let (mut server, config) = (Server::start(), config());
+    let (source, _) = open(&server.url(), &config).await;
+    for name in ["before", "forgotten", "after"] {
+        source.grant(&who(name), Grant::new()).await.unwrap();
+    }
+    source.forget(&who("forgotten")).await.unwrap();
+    server.restart();
+    let (source, _) = open(&server.url(), &config).await;
+    assert_eq!(source.snapshot(&who("forgotten")).await.unwrap(), Resolution::Unknown);
+    assert_eq!(source.principals().await.unwrap(), [who("after"), who("before")]);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
 async fn a_cluster_that_loses_the_buckets_leader_never_reports_an_absence_and_pushes_again() {
     let (mut cluster, config, a) = (Cluster::start(), config().with_replicas(3), who("a"));
     let (_, connection) = open(&cluster.url(), &config).await;
