@@ -77,7 +77,7 @@ impl Report {
             None => "",
         };
         let show = |figure: Option<f64>| figure.map_or_else(String::new, |it| row.unit.show(it));
-        let cells = [
+        let cells: [&str; 8] = [
             &format!("`{}`", row.name),
             row.work,
             &show(ours),
