@@ -31,6 +31,8 @@ pub(crate) struct Consumer {
     pub next: Subject,
     /// Set by whoever made the consumer, so it need not be this broker's lease.
     pub ack_wait: Duration,
+    /// A server with a `max_request_batch` refuses a pull for more.
+    pub max_batch: usize,
 }
 
 impl Backend {
@@ -45,7 +47,9 @@ impl Backend {
                 let next =
                     format!("$JS.API.CONSUMER.MSG.NEXT.{}.{}", backend.layout.stream, info.name);
                 let ack_wait = Duration::from_nanos(info.config.ack_wait);
-                Ok(Arc::new(Consumer { lane, name: info.name, next: next.into(), ack_wait }))
+                let max_batch = info.config.max_batch.map_or(usize::MAX, usize::from);
+                let (name, next) = (info.name, next.into());
+                Ok(Arc::new(Consumer { lane, name, next, ack_wait, max_batch }))
             })
         };
         self.consumers.get(lane, start).await

@@ -29,8 +29,12 @@ impl Backend {
         let mut messages = Vec::new();
         let fetched = async {
             loop {
-                let wanted = Pull::Ready(batch - messages.len());
-                self.pull(lane, wanted, &mut messages).await?;
+                let before = messages.len();
+                let wanted = (batch - before).min(self.consumer(lane).await?.max_batch);
+                self.pull(lane, Pull::Ready(wanted), &mut messages).await?;
+                if messages.len() == before + wanted && messages.len() < batch {
+                    continue;
+                }
                 if messages.len() == batch || !self.lags(lane, state).await? {
                     return Ok(());
                 }

@@ -43,6 +43,14 @@ impl Pull {
         .into()
     }
 
+    pub(crate) fn at_most(self, most: usize) -> Self {
+        match self {
+            Self::Ready(batch) => Self::Ready(batch.min(most)),
+            Self::Soon(batch) => Self::Soon(batch.min(most)),
+            Self::Next | Self::Peek | Self::Watch => self,
+        }
+    }
+
     /// After how many messages the request ends without a status. A peek never does.
     pub(crate) fn batch(self) -> usize {
         match self {

@@ -1,6 +1,7 @@
 //! Asking the server which consumers and lanes there are.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::num::NonZeroUsize;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -33,6 +34,7 @@ pub(crate) struct ConsumerInfo {
 pub(crate) struct ConsumerConfig {
     pub filter_subject: String,
     pub ack_wait: u64,
+    pub max_batch: Option<NonZeroUsize>,
 }
 
 #[derive(Debug, Deserialize)]

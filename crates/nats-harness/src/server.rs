@@ -67,7 +67,7 @@ impl Server {
 #[must_use]
 pub struct ServerBuilder {
     without_jetstream: bool,
-    store_limit: Option<u64>,
+    jetstream: Vec<String>,
     config: Vec<String>,
     files: Vec<PathBuf>,
 }
@@ -108,8 +108,13 @@ impl ServerBuilder {
     }
 
     /// Limits file storage, and memory storage, to this many bytes each.
-    pub fn store_limit(mut self, bytes: u64) -> Self {
-        self.store_limit = Some(bytes);
+    pub fn store_limit(self, bytes: u64) -> Self {
+        self.jetstream(format!("max_file_store: {bytes}, max_memory_store: {bytes}"))
+    }
+
+    /// Adds settings to the `jetstream` block.
+    pub fn jetstream(mut self, settings: impl Into<String>) -> Self {
+        self.jetstream.push(settings.into());
         self
     }
 
@@ -139,10 +144,8 @@ impl ServerBuilder {
 
     pub(crate) fn spec<'a>(mut self) -> Spec<'a> {
         if !self.without_jetstream {
-            let limit = self.store_limit.map_or_else(String::new, |bytes| {
-                format!(", max_file_store: {bytes}, max_memory_store: {bytes}")
-            });
-            self.config.push(format!("jetstream {{ store_dir: \"{DATA}\"{limit} }}"));
+            self.jetstream.push(format!("store_dir: \"{DATA}\""));
+            self.config.push(format!("jetstream {{ {} }}", self.jetstream.join(", ")));
         }
         Spec { config: self.config.join("\n"), files: self.files, network: None }
     }

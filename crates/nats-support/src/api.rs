@@ -162,7 +162,9 @@ impl Refusal {
             10026 | 10027 | 10052 | 10065 | 10074 | 10109 | 10111 | 10113 | 10120 | 10166 => {
                 ErrorKind::Configuration
             }
-            code::STREAM_EXISTS | code::NOT_ENABLED_FOR_ACCOUNT | 10076 => ErrorKind::Configuration,
+            code::STREAM_EXISTS => ErrorKind::Configuration,
+            // JetStream was on when we connected. A server turns it off as it shuts down.
+            code::NOT_ENABLED_FOR_ACCOUNT | 10076 => ErrorKind::Unavailable,
             _ if matches!(self.code, 400 | 404) => ErrorKind::InvalidRequest,
             // Among these are a cluster that lost its leader, and a copy of the message in flight.
             _ => ErrorKind::OutcomeUnknown,
@@ -173,6 +175,14 @@ impl Refusal {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_server_that_is_shutting_down_is_worth_another_try() {
+        for err_code in [10039, 10076] {
+            let refusal = Refusal { code: 503, err_code, ..Refusal::default() };
+            assert_eq!(refusal.kind(), ErrorKind::Unavailable);
+        }
+    }
 
     #[test]
     fn an_answer_that_does_not_rule_the_write_out_leaves_its_outcome_unknown() {

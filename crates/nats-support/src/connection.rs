@@ -32,7 +32,6 @@ pub struct Connection(Arc<Inner>);
 
 struct Inner {
     driver: Driver,
-    jetstream: jetstream::Context,
     request_timeout: Duration,
 }
 
@@ -68,14 +67,7 @@ impl Connection {
     }
 
     async fn checked(driver: Driver, request_timeout: Duration) -> Result<Self, BackendError> {
-        let jetstream = {
-            // The context starts a task, which belongs with the client's.
-            let _runtime = driver.runtime.enter();
-            let mut jetstream = jetstream::new(driver.client.clone());
-            jetstream.set_timeout(request_timeout);
-            jetstream
-        };
-        let connection = Self(Arc::new(Inner { driver, jetstream, request_timeout }));
+        let connection = Self(Arc::new(Inner { driver, request_timeout }));
         connection.check_connected()?;
         let server = connection.client().server_info();
         check_version(&server.version)?;
@@ -110,10 +102,12 @@ impl Connection {
         &self.0.driver.client
     }
 
-    /// The client's JetStream API.
+    /// async-nats' own JetStream API, for looking at a server from the outside.
     #[doc(hidden)]
-    pub fn jetstream(&self) -> &jetstream::Context {
-        &self.0.jetstream
+    pub fn jetstream(&self) -> jetstream::Context {
+        let mut jetstream = jetstream::new(self.client().clone());
+        jetstream.set_timeout(self.request_timeout());
+        jetstream
     }
 
     /// The size in bytes of the largest message that the server takes, headers included.

@@ -87,6 +87,7 @@ fn reporting_to(disrupted: watch::Sender<u64>) -> async_nats::ConnectOptions {
             Event::Disconnected => tracing::warn!("lost the connection to NATS; reconnecting"),
             // A missing permission shows only here: the request that needed it just times out.
             Event::ServerError(error) => tracing::warn!(%error, "NATS reported an error"),
+            Event::ClientError(error) => tracing::warn!(%error, "the NATS client has failed"),
             _ => {}
         }
         std::future::ready(())

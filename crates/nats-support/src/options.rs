@@ -61,7 +61,8 @@ impl ConnectOptions {
         }
     }
 
-    /// Signs in with a `.creds` file, which holds a user's JWT and seed.
+    /// Signs in with a `.creds` file, which holds a user's JWT and seed. It is read once, so a
+    /// renewed JWT takes a new connection.
     pub fn credentials_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.credentials = Some(Credentials::File(path.into()));
         self

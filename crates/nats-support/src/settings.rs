@@ -42,10 +42,10 @@ impl Difference {
 
     /// Whether [`update_stream`](crate::Connection::update_stream) would change it.
     ///
-    /// The server cannot move a stream to other storage. It does allow some changes of retention,
+    /// The server cannot change how a stream is stored. It does allow some changes of retention,
     /// but they start deleting messages.
     pub fn can_be_applied(&self) -> bool {
-        !matches!(self.setting, "retention" | "storage")
+        !matches!(self.setting, "retention" | "storage" | "persist_mode")
     }
 
     fn show(&self, value: &Value) -> String {
@@ -93,7 +93,9 @@ fn requirements(config: &Config) -> Vec<(&'static str, Value)> {
     vec![
         ("retention", json!(config.retention)),
         ("storage", json!(config.storage)),
+        ("persist_mode", json!(config.persist_mode.unwrap_or_default())),
         ("subjects", json!(subjects)),
+        ("subject_transform", json!(config.subject_transform)),
         ("num_replicas", json!(config.num_replicas.max(1))),
         ("max_age", nanos(config.max_age)),
         ("max_msgs", limit(config.max_messages)),

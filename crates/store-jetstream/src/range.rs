@@ -1,7 +1,8 @@
 //! Reading many messages with one request.
 //!
 //! Only a direct get gives a batch, and any replica may answer that. What a replica gives has no
-//! holes, but it may stop short, and may include messages that the leader has since removed.
+//! holes, but it may stop short, and may include messages that the leader has since removed. A mirror
+//! of the stream may answer too, and that never learns of a purge, so its word is not taken.
 
 use std::ops::RangeInclusive;
 use std::str::FromStr;
@@ -40,6 +41,16 @@ impl Batch {
     }
 }
 
+/// Why a direct get ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stop {
+    Filled,
+    /// The replica has no more.
+    RanOut,
+    /// A mirror answered, or may have.
+    Unproven,
+}
+
 impl Stream {
     /// Up to `size` of the messages that `filter` matches in `range`, which must begin within `state`.
     /// One that ends beyond it takes in what is written meanwhile.
@@ -57,13 +68,13 @@ impl Stream {
         if complete {
             return Ok(batch);
         }
-        let ran_out = self.in_turn(self.get_direct(filter, size, &mut batch)).await?;
+        let stop = self.in_turn(self.get_direct(filter, size, &mut batch)).await?;
         // A replica that has come this far is as good as the leader.
-        if ran_out && (!state.replicated || batch.position >= known) {
+        if stop == Stop::RanOut && (!state.replicated || batch.position >= known) {
             batch.advance(None);
         }
         // Only the leader can say that there is no more. Unless the replica lags, it is asked once.
-        while ran_out
+        while stop != Stop::Filled
             && !batch.complete
             && batch.position <= known
             && batch.messages.len() < size
@@ -74,13 +85,13 @@ impl Stream {
         Ok(batch)
     }
 
-    /// Fills `batch` from a replica, and says whether that ran out of messages.
+    /// Fills `batch` from a replica.
     async fn get_direct(
         &self,
         filter: &str,
         size: usize,
         batch: &mut Batch,
-    ) -> Result<bool, BackendError> {
+    ) -> Result<Stop, BackendError> {
         let (client, timeout) = (self.connection.client(), self.connection.request_timeout());
         let request = json!({
             "seq": batch.position + 1,
@@ -105,7 +116,7 @@ impl Stream {
             let reply =
                 reply.ok_or_else(|| self.failed(format!("no answer within {timeout:?}")))?;
             match reply.status {
-                Some(StatusCode::NOT_FOUND) if previous == 0 => return Ok(true),
+                Some(StatusCode::NOT_FOUND) if previous == 0 => return Ok(Stop::Unproven),
                 Some(status) if status.as_u16() != END_OF_BATCH => {
                     let description = reply.description.unwrap_or_default();
                     return Err(self.failed(format!("NATS answered {status} {description}")));
@@ -114,7 +125,12 @@ impl Stream {
                 _ if header(&reply, "Nats-Last-Sequence") != Some(previous) => {
                     return Err(self.failed("part of the answer was lost"));
                 }
-                Some(_) => return Ok(header(&reply, "Nats-Num-Pending") == Some(0_u64)),
+                Some(_) if header(&reply, "Nats-Num-Pending") != Some(0_u64) => break,
+                Some(_) if previous == 0 => return Ok(Stop::Unproven),
+                Some(_) => return Ok(Stop::RanOut),
+                None if header::<String>(&reply, "Nats-Stream").as_ref() != Some(&self.name) => {
+                    return Ok(Stop::Unproven);
+                }
                 None => {
                     let message =
                         stored(reply).ok_or_else(|| self.failed("a header is missing"))?;
@@ -123,7 +139,7 @@ impl Stream {
                 }
             }
         }
-        Ok(false)
+        Ok(Stop::Filled)
     }
 
     fn failed(&self, cause: impl std::fmt::Display) -> BackendError {

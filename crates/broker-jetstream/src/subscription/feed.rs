@@ -121,6 +121,7 @@ impl Feed {
     }
 
     pub(super) fn pull(&mut self, pull: Pull, now: Instant) -> Order {
+        let pull = pull.at_most(self.consumer.max_batch);
         self.link = Link::Pulling { pull, left: pull.batch(), heard: now };
         self.lively = false;
         if matches!(pull, Pull::Ready(_)) {

@@ -38,7 +38,8 @@ impl Bench {
         let mut prefetch = Prefetch::new("inbox".to_owned(), LEASE, now);
         for name in (0..queues).map(|queue| queue.to_string()) {
             let (lane, next) = (Lane::plain(name.parse().ok()), name.as_str().into());
-            prefetch.connect(Arc::new(Consumer { lane, name, next, ack_wait: LEASE }), now);
+            let consumer = Consumer { lane, name, next, ack_wait: LEASE, max_batch: usize::MAX };
+            prefetch.connect(Arc::new(consumer), now);
         }
         Self { prefetch, now, silent: None, pulls: 0, delivered: 0, handed_back: 0, mends: 0 }
     }

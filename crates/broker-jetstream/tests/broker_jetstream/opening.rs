@@ -107,6 +107,20 @@ async fn a_url_and_the_callers_own_client_reach_the_same_default_queues() {
 
 #[tokio::test]
 #[ignore = "needs NATS: run cargo xtask test"]
+async fn a_server_that_limits_the_size_of_pulls_is_asked_for_less() {
+    let server = Server::builder().jetstream("limits { max_request_batch: 5 }").start();
+    let broker = Site::at(server.url()).open().await;
+    let ids = fill(&broker, 90, job).await;
+    assert_eq!(broker.retrieve_invocations(30, None).await.unwrap(), ids[..30]);
+    let mut worker = Worker::of(&broker).await;
+    assert_eq!(worker.work(30).await, ids[30..60]);
+    worker.subscription.close().await.unwrap();
+    broker.purge(None).await.unwrap();
+    assert_eq!(drain(&broker).await, []);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
 async fn a_runtime_is_refused_limits_whether_configured_or_found_on_the_stream() {
     let site = Site::shared();
     let limited = site.keeping(at_most(9)).open().await;

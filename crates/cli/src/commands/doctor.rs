@@ -67,7 +67,7 @@ pub(crate) async fn run(nats: &NatsOptions, out: &Output) -> Result<()> {
 
 async fn examine(deployment: &Deployment) -> Vec<Finding> {
     let server = deployment.connection.client().server_info();
-    let mut findings = vec![Finding::ok("server", format!("NATS {}", server.version))];
+    let mut findings = vec![version(&server.version)];
     findings.push(account(deployment).await.unwrap_or_else(|e| Finding::failed("jetstream", &e)));
 
     if let Some(absence) = deployment.absence(Part::Tasks).await {
@@ -95,16 +95,33 @@ async fn examine(deployment: &Deployment) -> Vec<Finding> {
     findings
 }
 
+fn version(version: &str) -> Finding {
+    let detail = format!("NATS {version}");
+    match version.split('-').next() {
+        Some("2.12.0" | "2.12.1") => Finding::warning(
+            "server",
+            format!("{detail} can leave pulls unanswered, or hold back delayed tasks"),
+            "Upgrade the server to its latest release.",
+        ),
+        _ => Finding::ok("server", detail),
+    }
+}
+
 async fn account(deployment: &Deployment) -> Result<Finding> {
     let account = deployment.connection.jetstream().query_account().await?;
     let detail = format!("enabled, with {} on disk", HumanBytes(account.storage));
-    Ok(match account.limits.max_storage {
-        Some(limit) if is_nearly_full(account.storage, limit) => Finding::warning(
+    // An account has limits either as a whole, or for each number of replicas.
+    let tiers = account.tiers.values().map(|tier| (tier.storage, tier.limits));
+    let mut allowances = tiers
+        .chain([(account.storage, account.limits)])
+        .filter_map(|(used, of)| of.max_storage.filter(|&limit| is_nearly_full(used, limit)));
+    Ok(match allowances.next() {
+        Some(limit) => Finding::warning(
             "jetstream",
-            format!("{detail} of the {} allowed", HumanBytes(limit.unsigned_abs())),
+            format!("{detail}, near a limit of {}", HumanBytes(limit.unsigned_abs())),
             "Raise the account's max_file limit: at the limit, submits are refused.",
         ),
-        _ => Finding::ok("jetstream", detail),
+        None => Finding::ok("jetstream", detail),
     })
 }
 
@@ -175,7 +192,8 @@ fn replicas(stream: &Info) -> Finding {
         let finding = Finding::warning("replicas", format!("{detail} and no leader"), advice);
         Finding { status: Status::Failed, ..finding }
     } else if copies < 3 {
-        let advice = format!("Run `nats stream edit {name} --replicas 3`.");
+        let advice =
+            format!("Run `nats stream edit {name} --replicas 3`, then restart its clients.");
         Finding::warning("replicas", format!("{detail}, so it stops if a server does"), advice)
     } else if !behind.is_empty() {
         let advice = format!("Check {}: offline or behind.", behind.join(" and "));

@@ -108,6 +108,8 @@ fn doctor_says_what_to_change_about_an_unfit_server() {
     let old = Proxy::claiming_version(&taskplane_nats_harness::url(), "2.10.27");
     let ran = Rig::at(old.url()).run("doctor --json").exits(1, "upgrade it to 2.12");
     assert_eq!(findings(&ran.json(), "server"), json!(["failed"]));
+    let early = Proxy::claiming_version(&taskplane_nats_harness::url(), "2.12.1");
+    assert_eq!(findings(&Rig::at(early.url()).json("doctor"), "server"), json!(["warning"]));
 
     let mut plain = Server::builder().without_jetstream().start();
     let rig = Rig::at(plain.url());

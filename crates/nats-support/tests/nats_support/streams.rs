@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use async_nats::jetstream::stream::{Config, RetentionPolicy};
+use async_nats::jetstream::stream::{Config, PersistenceMode, RetentionPolicy, SubjectTransform};
 use futures_util::future::join_all;
 use serde_json::Value;
 use taskplane_core::ErrorKind::{Configuration, Full, NewerFormat};
@@ -57,6 +57,18 @@ async fn an_existing_stream_changes_only_on_request() {
     assert_eq!(differences(&wanted, &updated), []);
     assert_eq!(updated.description.as_deref(), Some("kept"));
     assert_eq!(updated.metadata["taskplane.format"], "1");
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn confirming_before_writing_and_moving_subjects_are_differences() {
+    let (nats, wanted) = (connect(&harness::url()).await, fresh_stream());
+    let elsewhere = SubjectTransform { source: ">".into(), destination: "elsewhere.>".into() };
+    let (persist_mode, subject_transform) = (Some(PersistenceMode::Async), Some(elsewhere));
+    let existing = Config { persist_mode, subject_transform, ..wanted.clone() };
+    let existing = nats.ensure_stream(existing).await.unwrap().config;
+    let settings: Vec<_> = differences(&wanted, &existing).iter().map(|it| it.setting()).collect();
+    assert_eq!(settings, ["persist_mode", "subject_transform"]);
 }
 
 #[tokio::test]

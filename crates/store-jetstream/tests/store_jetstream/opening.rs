@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use serde_json::{Value, json};
 use taskplane_core::store::TaskFilter;
 use taskplane_core::{ErrorKind, TaskStore};
 use taskplane_nats_harness::{Proxy, Server, url};
 use taskplane_store_jetstream::{Connection, JetStreamStoreConfig, JetStreamTaskStore};
+use taskplane_testkit::eventually;
 
 use crate::support::*;
 
@@ -62,9 +64,35 @@ async fn processes_that_open_at_once_agree_on_an_id_that_goes_with_the_stream() 
     assert!(stores.iter().all(|store| store.info().id == first.info().id));
 
     let delete = format!("STREAM.DELETE.{}", first.stream());
-    first.nats.api::<serde_json::Value>(&delete, &()).await.unwrap();
+    first.nats.api::<Value>(&delete, &()).await.unwrap();
     assert_eq!(first.ping().await.unwrap_err().kind(), ErrorKind::Unavailable);
     assert_ne!(Store::new(config).await.info().id, first.info().id);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_mirror_that_answers_for_the_stream_neither_hides_nor_revives_a_task() {
+    let store = Store::new(config()).await;
+    let done = store.apply(&store.running().await, complete()).await;
+    let (origin, mirror) = (store.stream(), store.stream() + "_mirror");
+    let settings = json!({
+        "name": mirror, "mirror": { "name": origin }, "allow_direct": true, "mirror_direct": true,
+    });
+    store.nats.api::<Value>(&format!("STREAM.CREATE.{mirror}"), &settings).await.unwrap();
+    eventually("the mirror to answer", async || {
+        let get = json!({ "seq": done.revision() }).to_string();
+        let reply = store.nats.client().request(format!("$JS.API.DIRECT.GET.{origin}"), get.into());
+        let headers = reply.await.unwrap().headers.unwrap_or_default();
+        headers.get("Nats-Stream").is_some_and(|name| name.as_str() == mirror)
+    })
+    .await;
+
+    let kept = id(&store.add(task()).await);
+    assert!(store.delete(id(&done)).await.unwrap());
+    // The server picks one of the two at random.
+    for _ in 0..30 {
+        assert_eq!(store.listed(TaskFilter::default()).await, [kept]);
+    }
 }
 
 #[tokio::test]
