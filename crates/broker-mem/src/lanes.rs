@@ -32,6 +32,12 @@ pub(crate) struct Entry {
     pub(crate) message: Message,
 }
 
+impl Entry {
+    pub(crate) fn new(priority: Priority, principal: &Principal, message: Message) -> Self {
+        Self { priority, principal: principal.clone(), message }
+    }
+}
+
 /// The ready messages of one queue, in one lane for each priority.
 #[derive(Debug, Default)]
 pub(crate) struct Lanes {
@@ -46,31 +52,36 @@ impl Lanes {
         self.len
     }
 
-    pub(crate) fn push(&mut self, entry: Entry) {
+    #[inline]
+    pub(crate) fn push(&mut self, priority: Priority, principal: &Principal, message: Message) {
         self.len += 1;
-        let messages = self.lanes[lane_of(entry.priority)].messages_of(entry.principal);
-        if entry.message.deliveries == 0 {
-            messages.push_back(entry.message);
+        let messages = self.lanes[lane_of(priority)].messages_of(principal);
+        if message.deliveries == 0 {
+            messages.push_back(message);
         } else {
-            let place = messages.partition_point(|other| other.id < entry.message.id);
-            messages.insert(place, entry.message);
+            messages.insert(messages.partition_point(|other| other.id < message.id), message);
         }
     }
 
-    pub(crate) fn pop(&mut self) -> Option<Entry> {
+    /// Removes the next message, and answers what `keep` makes of it.
+    #[inline]
+    pub(crate) fn pop<T>(
+        &mut self,
+        keep: impl FnOnce(Priority, &Principal, Message) -> T,
+    ) -> Option<T> {
         self.len = self.len.checked_sub(1)?;
-        loop {
+        let priority = (0..ROUND.len()).find_map(|_| {
             let priority = ROUND[self.turn];
-            self.turn = (self.turn + 1) % ROUND.len();
-            let lane = &mut self.lanes[lane_of(priority)];
-            if let Some(message) = lane.messages.pop_front() {
-                let principal = lane.end_turn();
-                if self.len == 0 {
-                    self.turn = 0;
-                }
-                return Some(Entry { priority, principal, message });
-            }
+            self.turn = if self.turn + 1 == ROUND.len() { 0 } else { self.turn + 1 };
+            (!self.lanes[lane_of(priority)].messages.is_empty()).then_some(priority)
+        })?;
+        if self.len == 0 {
+            self.turn = 0;
         }
+        let lane = &mut self.lanes[lane_of(priority)];
+        let kept = keep(priority, &lane.principal, lane.messages.pop_front()?);
+        lane.end_turn();
+        Some(kept)
     }
 
     /// Each principal's oldest message, and its oldest that was never delivered, in no order.
@@ -84,6 +95,7 @@ impl Lanes {
     }
 }
 
+#[inline]
 fn lane_of(priority: Priority) -> usize {
     Priority::ALL.iter().position(|&other| other == priority).expect("`ALL` has every priority")
 }
@@ -106,37 +118,43 @@ struct Others {
 }
 
 impl Lane {
-    fn messages_of(&mut self, principal: Principal) -> &mut VecDeque<Message> {
-        if self.messages.is_empty() || self.principal == principal {
-            self.principal = principal;
+    #[inline]
+    fn messages_of(&mut self, principal: &Principal) -> &mut VecDeque<Message> {
+        if self.principal == *principal { &mut self.messages } else { self.admit(principal) }
+    }
+
+    /// The messages of a principal who does not have the turn.
+    fn admit(&mut self, principal: &Principal) -> &mut VecDeque<Message> {
+        if self.messages.is_empty() {
+            self.principal = principal.clone();
             return &mut self.messages;
         }
         let Others { turns, messages } = &mut **self.others.get_or_insert_default();
-        messages.entry(principal).or_insert_with_key(|principal| {
+        messages.entry(principal.clone()).or_insert_with(|| {
             turns.push_back(principal.clone());
             VecDeque::new()
         })
     }
 
-    /// Passes the turn on, and answers who had it.
-    fn end_turn(&mut self) -> Principal {
-        let Some(others) = &mut self.others else {
-            if self.messages.is_empty() {
-                self.messages.shrink_to(SPARE_CAPACITY);
-            }
-            return self.principal.clone();
-        };
+    #[inline]
+    fn end_turn(&mut self) {
+        if let Some(others) = self.others.take() {
+            self.pass_turn(others);
+        } else if self.messages.is_empty() && self.messages.capacity() > SPARE_CAPACITY {
+            self.messages.shrink_to(SPARE_CAPACITY);
+        }
+    }
+
+    fn pass_turn(&mut self, mut others: Box<Others>) {
         let next = others.turns.pop_front().expect("someone waits");
         let next_messages = others.messages.remove(&next).expect("who waits has messages");
         let principal = mem::replace(&mut self.principal, next);
         let left = mem::replace(&mut self.messages, next_messages);
         if !left.is_empty() {
             others.turns.push_back(principal.clone());
-            others.messages.insert(principal.clone(), left);
-        } else if others.turns.is_empty() {
-            self.others = None;
+            others.messages.insert(principal, left);
         }
-        principal
+        self.others = Some(others).filter(|others| !others.turns.is_empty());
     }
 }
 

@@ -4,12 +4,12 @@ use std::mem;
 use std::sync::Arc;
 
 use slab::Slab;
-use taskplane_core::TaskName;
 use taskplane_core::broker::Subscribe;
+use taskplane_core::{Principal, Priority, TaskName};
 use tokio::sync::Notify;
 
 use crate::FastMap;
-use crate::lanes::{Entry, Lanes, SPARE_CAPACITY};
+use crate::lanes::{Entry, Lanes, Message, SPARE_CAPACITY};
 use crate::rings::{RingKey, Rings, SeatKey};
 use crate::shared::Wakes;
 
@@ -18,6 +18,10 @@ use crate::shared::Wakes;
 pub(crate) struct QueueKey(usize);
 
 pub(crate) const GLOBAL: QueueKey = QueueKey(0);
+
+/// So many queues outlive their last message, so that those which are drained as fast as they are
+/// filled are not built anew each time.
+const SPARES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct SubscriberKey(usize);
@@ -53,9 +57,8 @@ pub(crate) struct Subscriber {
 pub(crate) struct Queues {
     queues: Slab<Queue>,
     by_name: FastMap<TaskName, QueueKey>,
-    /// One unused queue outlives its last message, so that a queue which is drained as fast as it
-    /// is filled is not built anew each time.
-    spare: Option<QueueKey>,
+    /// Up to [`SPARES`] queues that nothing uses.
+    spares: Vec<QueueKey>,
     /// The most named queues that there have been since the tables last shrank.
     peak: usize,
     pub(crate) rings: Rings,
@@ -74,7 +77,7 @@ impl Default for Queues {
         Self {
             queues: Slab::from_iter([(GLOBAL.0, Queue::default())]),
             by_name: FastMap::default(),
-            spare: None,
+            spares: Vec::new(),
             peak: 0,
             all: rings.add_ring(),
             rings,
@@ -99,6 +102,7 @@ impl Queues {
         &mut self.queues[key.0]
     }
 
+    #[inline]
     pub(crate) fn find(&self, name: &TaskName) -> Option<QueueKey> {
         self.by_name.get(name).copied()
     }
@@ -117,15 +121,19 @@ impl Queues {
     }
 
     /// Finds or makes a queue, which the caller then uses.
+    #[inline]
     pub(crate) fn open(&mut self, name: Option<&TaskName>) -> QueueKey {
         let Some(name) = name else { return GLOBAL };
         let Some(key) = self.find(name) else { return self.create(name) };
-        self.spare.take_if(|spare| *spare == key);
+        if let Some(spare) = self.spares.iter().position(|&spare| spare == key) {
+            self.spares.swap_remove(spare);
+        }
         key
     }
 
+    #[cold]
     fn create(&mut self, name: &TaskName) -> QueueKey {
-        let mut queue = self.spare.take().map(|spare| self.remove(spare)).unwrap_or_default();
+        let mut queue = Queue::default();
         let language = self.language(name.language()).unwrap_or_else(|| {
             let ring = self.rings.add_ring();
             self.languages.insert(name.language().into(), ring);
@@ -141,21 +149,31 @@ impl Queues {
     }
 
     /// Forgets the queue if nothing uses it any more.
+    #[inline]
     pub(crate) fn close_if_unused(&mut self, key: QueueKey) {
         let queue = self.get(key);
         if key == GLOBAL || !queue.is_empty() || !queue.subscribers.is_empty() {
             return;
         }
-        let Some(spare) = self.spare.replace(key) else { return };
-        // A slab can only shrink from its end, so the lower key stays.
-        self.spare = Some(spare.min(key));
-        self.remove(spare.max(key));
-        self.shrink_if_sparse();
+        self.spares.push(key);
+        if self.spares.len() > SPARES {
+            self.drop_a_spare();
+        }
     }
 
-    /// Gives room back each time the number of queues, the spare aside, has halved.
+    #[cold]
+    fn drop_a_spare(&mut self) {
+        // A slab can only shrink from its end, so the lower keys stay.
+        self.spares.sort_unstable();
+        if let Some(highest) = self.spares.pop() {
+            self.remove(highest);
+            self.shrink_if_sparse();
+        }
+    }
+
+    /// Gives room back each time the number of queues, spares aside, has halved.
     fn shrink_if_sparse(&mut self) {
-        let in_use = self.by_name.len() - 1;
+        let in_use = self.by_name.len() - SPARES;
         if self.queues.capacity() <= SPARE_CAPACITY || in_use > self.peak / 2 {
             return;
         }
@@ -166,22 +184,32 @@ impl Queues {
         self.rings.shrink();
     }
 
-    fn remove(&mut self, key: QueueKey) -> Queue {
-        let mut queue = self.queues.remove(key.0);
-        let name = queue.name.take().expect("the global queue is never removed");
+    fn remove(&mut self, key: QueueKey) {
+        let queue = self.queues.remove(key.0);
+        let name = queue.name.expect("the global queue is never removed");
         self.by_name.remove(&name);
-        for seat in queue.seats.drain(..) {
+        for seat in queue.seats {
             self.rings.remove_seat(seat);
         }
         if self.language(name.language()).is_some_and(|ring| self.rings.remove_if_vacant(ring)) {
             self.languages.remove(name.language());
         }
-        queue
     }
 
-    pub(crate) fn push(&mut self, key: QueueKey, entry: Entry) {
+    pub(crate) fn push_entry(&mut self, key: QueueKey, entry: Entry) {
+        self.push(key, entry.priority, &entry.principal, entry.message);
+    }
+
+    #[inline]
+    pub(crate) fn push(
+        &mut self,
+        key: QueueKey,
+        priority: Priority,
+        principal: &Principal,
+        message: Message,
+    ) {
         let queue = &mut self.queues[key.0];
-        queue.ready.push(entry);
+        queue.ready.push(priority, principal, message);
         self.ready += 1;
         self.wakes.waiters += 1;
         if queue.ready.len() > 1 {
@@ -199,16 +227,21 @@ impl Queues {
         }
     }
 
-    pub(crate) fn pop(&mut self, key: QueueKey) -> Option<Entry> {
+    #[inline]
+    pub(crate) fn pop<T>(
+        &mut self,
+        key: QueueKey,
+        keep: impl FnOnce(Priority, &Principal, Message) -> T,
+    ) -> Option<T> {
         let queue = &mut self.queues[key.0];
-        let entry = queue.ready.pop()?;
+        let kept = queue.ready.pop(keep)?;
         self.ready -= 1;
         if queue.ready.len() == 0 {
             for &seat in &queue.seats {
                 self.rings.step_out(seat);
             }
         }
-        Some(entry)
+        Some(kept)
     }
 
     pub(crate) fn subscriber(&mut self, key: SubscriberKey) -> &mut Subscriber {

@@ -67,6 +67,7 @@ impl Rings {
     }
 
     /// Puts `key`, which is not in line, at the end.
+    #[inline]
     pub(crate) fn line_up(&mut self, key: SeatKey) {
         let seat = &mut self.seats[key.0];
         let ring = &mut self.rings[seat.ring.0];
@@ -79,6 +80,7 @@ impl Rings {
     }
 
     /// Takes `key`, which is in line, out of it.
+    #[inline]
     pub(crate) fn step_out(&mut self, key: SeatKey) {
         let Seat { ring, ahead, behind, .. } = self.seats[key.0];
         match ahead {

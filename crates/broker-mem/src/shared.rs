@@ -38,18 +38,26 @@ impl Shared {
     pub(crate) fn with<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let answer = change(&mut state);
-        let wakes = mem::take(&mut state.queues.wakes);
-        drop(state);
+        let wakes = &mut state.queues.wakes;
+        wakes.waiters = wakes.waiters.min(self.waiters.load(Relaxed));
+        if wakes.waiters > 0 || wakes.timers || !wakes.bells.is_empty() {
+            let wakes = mem::take(wakes);
+            drop(state);
+            self.wake(wakes);
+        }
+        answer
+    }
+
+    fn wake(&self, wakes: Wakes) {
         for bell in wakes.bells {
             bell.notify_one();
         }
-        for _ in 0..wakes.waiters.min(self.waiters.load(Relaxed)) {
+        for _ in 0..wakes.waiters {
             self.work.notify_one();
         }
         if wakes.timers {
             self.timers.notify_waiters();
         }
-        answer
     }
 
     /// Returns once some queue has work. If it is dropped after it was chosen to wake, `Notify`

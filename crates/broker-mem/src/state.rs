@@ -23,6 +23,7 @@ pub(crate) struct State {
     /// By due time, then in the order of routing.
     delayed: BTreeMap<(Timestamp, u64), (QueueKey, Entry)>,
     last_id: u64,
+    default_principal: Principal,
     clock: Clock,
     /// The latest reading of `clock`. Everything in `delayed` is due after it.
     now: Timestamp,
@@ -43,6 +44,7 @@ impl Default for State {
             leases: Leases::default(),
             delayed: BTreeMap::new(),
             last_id: 0,
+            default_principal: Principal::default(),
             now: clock.now(),
             clock,
         }
@@ -63,10 +65,11 @@ impl State {
             let (queue, mut entry) = due.remove();
             entry.message.id = self.next_id();
             self.queues.get_mut(queue).delayed -= 1;
-            self.queues.push(queue, entry);
+            self.queues.push_entry(queue, entry);
         }
     }
 
+    #[inline]
     fn ready_what_is_due(&mut self) {
         if !self.delayed.is_empty() {
             self.read_clock();
@@ -79,6 +82,7 @@ impl State {
         }
     }
 
+    #[inline]
     fn catch_up(&mut self) {
         if !self.leases.is_empty() {
             self.expire_leases(Instant::now());
@@ -110,7 +114,7 @@ impl State {
             let entry = Entry { priority: route.priority, principal: route.principal, message };
             match route.not_before.filter(|&due| due > self.now) {
                 Some(due) => self.delay(queue, entry, due),
-                None => self.queues.push(queue, entry),
+                None => self.queues.push_entry(queue, entry),
             }
         }
     }
@@ -129,9 +133,7 @@ impl State {
         self.ready_what_is_due();
         let queue = self.queues.open(name);
         let message = self.message(invocation);
-        let entry =
-            Entry { priority: Priority::default(), principal: Principal::default(), message };
-        self.queues.push(queue, entry);
+        self.queues.push(queue, Priority::default(), &self.default_principal, message);
     }
 
     pub(crate) fn retrieve(
@@ -157,9 +159,9 @@ impl State {
     }
 
     fn take(&mut self, queue: QueueKey) -> Option<InvocationId> {
-        let entry = self.queues.pop(queue)?;
+        let invocation = self.queues.pop(queue, |_, _, message| message.invocation)?;
         self.queues.close_if_unused(queue);
-        Some(entry.message.invocation)
+        Some(invocation)
     }
 
     /// Leases what `demand` allows. If that is nothing, new work will ring the subscriber's bell.
@@ -203,7 +205,7 @@ impl State {
     }
 
     fn deliver(&mut self, key: QueueKey, lease: Duration, now: Instant) -> Option<Delivery> {
-        let mut entry = self.queues.pop(key)?;
+        let mut entry = self.queues.pop(key, Entry::new)?;
         let queue = self.queues.get_mut(key);
         queue.leased += 1;
         let message = &mut entry.message;
@@ -236,7 +238,7 @@ impl State {
 
     fn requeue(&mut self, held: Held) {
         self.queues.get_mut(held.queue).leased -= 1;
-        self.queues.push(held.queue, held.entry);
+        self.queues.push_entry(held.queue, held.entry);
     }
 
     pub(crate) fn count(&mut self, name: Option<&TaskName>) -> usize {
@@ -255,7 +257,7 @@ impl State {
         }
         for &key in &keys {
             self.queues.get_mut(key).delayed = 0;
-            while self.queues.pop(key).is_some() {}
+            while self.queues.pop(key, |_, _, _| ()).is_some() {}
             self.queues.close_if_unused(key);
         }
     }
