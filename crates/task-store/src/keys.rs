@@ -1,7 +1,8 @@
 //! Idempotency keys, and the order in which they expire.
 
 use std::collections::BTreeMap;
-use std::hash::RandomState;
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -19,11 +20,23 @@ use crate::tasks::SHARDS;
 
 const STRIPES: usize = 8;
 
-type Key = (Principal, IdempotencyKey);
+/// Carries its hash, so that a table which grows need not work that out again.
+#[derive(Clone, PartialEq, Eq)]
+struct Key {
+    hash: u64,
+    name: Arc<(Principal, IdempotencyKey)>,
+}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
+}
 
 pub(crate) struct Keys {
-    /// Callers choose these keys, so the hasher is the one that resists crafted collisions.
-    held: DashMap<Key, Holder, RandomState>,
+    /// Callers choose the keys, so this is the hasher that resists crafted collisions.
+    hasher: RandomState,
+    held: DashMap<Key, Holder, foldhash::fast::RandomState>,
     /// Changed only under the key's shard lock.
     expiries: [Mutex<BTreeMap<Expiry, Key>>; STRIPES],
     claims: AtomicU64,
@@ -77,7 +90,8 @@ impl From<Bid<()>> for IdempotencyClaim {
 impl Keys {
     pub(crate) fn new(limit: Option<usize>) -> Self {
         Self {
-            held: DashMap::with_shard_amount(SHARDS),
+            hasher: RandomState::new(),
+            held: DashMap::with_hasher_and_shard_amount(Default::default(), SHARDS),
             expiries: Default::default(),
             claims: AtomicU64::new(0),
             slots: Slots::new(limit),
@@ -98,19 +112,21 @@ impl Keys {
     ) -> Result<Bid<T>, BackendError> {
         let now = Instant::now();
         loop {
-            match self.held.entry(key_of(claim)) {
+            match self.held.entry(self.key_of(claim)) {
                 Entry::Occupied(held) if held.get().is_live(now) => {
                     return Ok(held.get().answer(claim));
                 }
                 Entry::Occupied(mut expired) => {
                     let written = write()?;
                     self.unlist(expired.get());
-                    expired.insert(self.list(claim, now, ttl));
+                    let holder = self.list(expired.key(), claim, now, ttl);
+                    expired.insert(holder);
                     return Ok(Bid::Won(written));
                 }
                 Entry::Vacant(place) if self.slots.take() => {
                     let written = write().inspect_err(|_| self.slots.give_back())?;
-                    place.insert(self.list(claim, now, ttl));
+                    let holder = self.list(place.key(), claim, now, ttl);
+                    place.insert(holder);
                     return Ok(Bid::Won(written));
                 }
                 Entry::Vacant(_) => {}
@@ -128,7 +144,9 @@ impl Keys {
 
     pub(crate) fn release(&self, claim: &KeyClaim) -> bool {
         let now = Instant::now();
-        self.remove_if(&key_of(claim), |holder| holder.task == claim.task && holder.is_live(now))
+        self.remove_if(&self.key_of(claim), |holder| {
+            holder.task == claim.task && holder.is_live(now)
+        })
     }
 
     /// Removes up to `limit` keys that have expired by `now`, and counts them.
@@ -159,10 +177,10 @@ impl Keys {
     }
 
     /// A TTL too long for the clock is as good as none.
-    fn list(&self, claim: &KeyClaim, now: Instant, ttl: Option<Duration>) -> Holder {
+    fn list(&self, key: &Key, claim: &KeyClaim, now: Instant, ttl: Option<Duration>) -> Holder {
         let expiry = ttl.and_then(|ttl| now.checked_add(ttl)).map(|at| {
             let expiry = Expiry { at, claim: self.claims.fetch_add(1, Relaxed) };
-            self.stripe(expiry).lock().insert(expiry, key_of(claim));
+            self.stripe(expiry).lock().insert(expiry, key.clone());
             expiry
         });
         Holder { message: claim.message.clone(), task: claim.task, expiry }
@@ -177,8 +195,9 @@ impl Keys {
     fn stripe(&self, expiry: Expiry) -> &Mutex<BTreeMap<Expiry, Key>> {
         &self.expiries[expiry.claim as usize % STRIPES]
     }
-}
 
-fn key_of(claim: &KeyClaim) -> Key {
-    (claim.principal.clone(), claim.key.clone())
+    fn key_of(&self, claim: &KeyClaim) -> Key {
+        let name = (claim.principal.clone(), claim.key.clone());
+        Key { hash: self.hasher.hash_one(&name), name: Arc::new(name) }
+    }
 }
