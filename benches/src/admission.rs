@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use taskplane_snapshot_plane::{
-    ApiKey, Grant, InMemorySnapshotSource, Principal, RateLimit, SignedDuration, SnapshotAdmin,
-    SnapshotManager, SnapshotManagerConfig, SnapshotManagerHandle, SnapshotMap, TrackedPrincipals,
+    Admission, ApiKey, Denial, Grant, InMemorySnapshotSource, Principal, RateLimit, SignedDuration,
+    SnapshotAdmin, SnapshotManager, SnapshotManagerConfig, SnapshotManagerHandle, SnapshotMap,
+    TrackedPrincipals,
 };
 use tokio::runtime::{Builder, Runtime};
 
@@ -56,14 +57,26 @@ pub async fn load(source: Arc<InMemorySnapshotSource>) -> SnapshotManagerHandle 
     manager
 }
 
-/// Admits `count` callers, each of whom is looked up and has its expiry checked.
+/// Looks `count` principals up, and reads one field of each.
 pub async fn lookups(count: usize) -> Result<Duration> {
+    go_round(count, |admission, who| Ok(admission.revoked_through(who))).await
+}
+
+/// Admits `count` callers. Beside the lookup, that reads the clock to check each one's expiry.
+pub async fn admissions(count: usize) -> Result<Duration> {
+    go_round(count, Admission::admit).await
+}
+
+async fn go_round<T>(
+    count: usize,
+    call: impl Fn(&Admission, &Principal) -> Result<T, Denial>,
+) -> Result<Duration> {
     let (source, principals) = source(PRINCIPALS).await;
-    let manager = load(source).await;
-    let admission = manager.admission();
+    let admission = load(source).await.admission();
+    principals.iter().try_for_each(|(principal, _)| admission.admit(principal).map(drop))?;
     let started = Instant::now();
     for (principal, _) in principals.iter().cycle().take(count) {
-        black_box(admission.admit(black_box(principal))?);
+        black_box(call(&admission, black_box(principal))?);
     }
     Ok(started.elapsed())
 }

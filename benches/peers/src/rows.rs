@@ -207,6 +207,14 @@ pub(crate) const ROWS: &[Row] = &[
         theirs: None,
     },
     Row {
+        name: "snapshot-admit",
+        work: "admission: the lookup, and the check of its expiry",
+        unit: Unit::Seconds,
+        target: Target::None,
+        ours: |o| time_each(o.scaled(LOOKUPS), admission::admissions),
+        theirs: None,
+    },
+    Row {
         name: "keyed-memory",
         work: "end to end in memory, a key on each task",
         unit: Unit::PerSecond,

@@ -39,7 +39,9 @@ async fn prepare(file: &Path, options: &Options) -> Result<()> {
     let pool = open(file).await?;
     SqliteStorage::setup(&pool).await?;
     push(storage(&pool, options), SAMPLE).await?;
-    sqlx::raw_sql("ANALYZE; DELETE FROM Jobs").execute(&pool).await?;
+    // Sampled values would say that no job is ever locked, and each ack would then scan them all.
+    let analyze = "ANALYZE; DROP TABLE IF EXISTS sqlite_stat4; DELETE FROM Jobs";
+    sqlx::raw_sql(analyze).execute(&pool).await?;
     pool.close().await;
     Ok(())
 }
