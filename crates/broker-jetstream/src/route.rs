@@ -79,7 +79,7 @@ impl Backend {
         let owner = Owner::of(&route.principal);
         let mut lane = Lane::new(route.queue, route.priority, 0);
         if let Some(owner) = owner {
-            lane = self.lane_for(&lane, owner, due.is_some()).await?;
+            lane = Box::pin(self.lane_for(&lane, owner, due.is_some())).await?;
         }
         let mut subject = self.open_lane(&lane).await?;
         if let Some(owner) = owner {
@@ -103,7 +103,7 @@ impl Backend {
             Ok(Published::Stored { sequence }) => {
                 self.fairness.saw(sequence);
                 if sequence.is_multiple_of(GROWTH)
-                    && let Err(error) = self.announce_growth(sequence).await
+                    && let Err(error) = Box::pin(self.announce_growth(sequence)).await
                 {
                     tracing::debug!(%error, "could not announce the stream's growth");
                 }

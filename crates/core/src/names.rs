@@ -1,6 +1,7 @@
 //! Text that is validated where it is made, so that nothing deeper checks it again.
 
 use std::fmt::{self, Write};
+use std::marker::PhantomData;
 use std::str::FromStr;
 
 use smol_str::SmolStr;
@@ -18,12 +19,27 @@ macro_rules! serde_as_text {
 
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+                deserializer.deserialize_str(crate::names::Parse(std::marker::PhantomData))
             }
         }
     };
 }
 pub(crate) use serde_as_text;
+
+/// Parses a string where it lies, without a copy.
+pub(crate) struct Parse<T>(pub(crate) PhantomData<T>);
+
+impl<T: FromStr<Err = InvalidValue>> serde::de::Visitor<'_> for Parse<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<T, E> {
+        text.parse().map_err(E::custom)
+    }
+}
 
 macro_rules! validated_text {
     ($(#[$doc:meta])* $type:ident, $what:literal, $max:literal, $check:path) => {
@@ -33,6 +49,7 @@ macro_rules! validated_text {
 
         impl $type {
             /// The text.
+            #[inline]
             pub fn as_str(&self) -> &str {
                 &self.0
             }
@@ -129,8 +146,9 @@ impl MessageId {
 
 /// `default`: the owner of every submit that names no principal.
 impl Default for Principal {
+    #[inline]
     fn default() -> Self {
-        Self(SmolStr::new_inline("default"))
+        const { Self(SmolStr::new_inline("default")) }
     }
 }
 

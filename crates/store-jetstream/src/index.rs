@@ -32,14 +32,14 @@ impl JetStreamTaskStore {
         // A subject of its own, lest a writer that goes on to lose should replace the winner's.
         let subject = self.subjects.index_entry(task, fastrand::u64(..));
         let write = Write::new(subject.clone(), format::encode(&Entry { task: task.id() }, []));
-        let sequence = self.stream.write(write.with_ttl(ttl)).await?;
+        let sequence = Box::pin(self.stream.write(write.with_ttl(ttl))).await?;
         Ok(Some(IndexEntry { subject, sequence }))
     }
 
     /// Removes the entry of a write that has lost.
     pub(crate) async fn drop_index_entry(&self, entry: Option<IndexEntry>) {
         if let Some(IndexEntry { subject, sequence }) = entry {
-            self.purge_index(&subject, sequence).await;
+            Box::pin(self.purge_index(&subject, sequence)).await;
         }
     }
 

@@ -28,7 +28,16 @@ impl JetStreamTaskStore {
         let Some(claim) = record.task.key_claim().filter(|_| !moved_on) else {
             return Ok(Created::New(record.into()));
         };
-        let lost = match self.claim_key(&claim, self.config.key_ttl_of(task)).await {
+        Box::pin(self.claim_for(record, claim, resent)).await
+    }
+
+    async fn claim_for(
+        &self,
+        record: Record,
+        claim: KeyClaim,
+        resent: bool,
+    ) -> Result<Created, BackendError> {
+        let lost = match self.claim_key(&claim, self.config.key_ttl_of(&record.task)).await {
             Ok(IdempotencyClaim::Conflict { held_by }) => Created::Conflict { held_by },
             Ok(IdempotencyClaim::Replay(holder)) if holder != claim.task => Created::Replay(holder),
             Ok(_) => return Ok(Created::New(record.into())),

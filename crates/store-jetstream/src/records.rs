@@ -41,7 +41,7 @@ impl JetStreamTaskStore {
                 return Ok(Inserted::New(record));
             }
             // What is in the way may be this very insert, sent earlier.
-            let found = self.find_or_clear(task.id()).await.map_err(in_doubt)?;
+            let found = Box::pin(self.find_or_clear(task.id())).await.map_err(in_doubt)?;
             if let Some(record) = found {
                 self.drop_index_entry(entry).await;
                 return Ok(Inserted::Existing(record));
@@ -72,7 +72,7 @@ impl JetStreamTaskStore {
         next: &Arc<TaskRecord>,
     ) -> Result<Commit<StoredTask>, BackendError> {
         if previous.task.state().is_terminal() {
-            let there = self.read_record(next.id()).await?.is_some();
+            let there = Box::pin(self.read_record(next.id())).await?.is_some();
             return Ok(if there { Commit::Superseded } else { Commit::Gone });
         }
         if next.result().is_some() || next.payload().size() > previous.task.payload().size() {
@@ -103,8 +103,8 @@ impl JetStreamTaskStore {
                 return Ok(Commit::Applied(record.into()));
             }
             patience.lose().await?;
-            self.hold_off_appends(id, revision, &patience).await?;
-            tip = match self.read_head(id).await?.tip() {
+            Box::pin(self.hold_off_appends(id, revision, &patience)).await?;
+            tip = match Box::pin(self.read_head(id)).await?.tip() {
                 None => return Ok(Commit::Gone),
                 Some(tip) if tip.log.revision != revision => return Ok(Commit::Superseded),
                 Some(tip) => tip,
@@ -126,7 +126,7 @@ impl JetStreamTaskStore {
         if let Some((previous, tip)) = on {
             (envelope, expected) = (carry_over(previous, tip, task), tip.sequence);
             if is_crowded(&envelope) {
-                let Some(sequence) = self.spill(id, &mut envelope, tip).await? else {
+                let Some(sequence) = Box::pin(self.spill(id, &mut envelope, tip)).await? else {
                     return Ok(None);
                 };
                 expected = sequence;
@@ -150,12 +150,12 @@ impl JetStreamTaskStore {
         // again, and a superseded worker could build on it. So the janitor removes them together.
         let mut ttl = envelope.ttl.map(Duration::from_secs);
         if envelope.spread && ttl.take().is_some() {
-            self.enqueue(Queue::of(state), id).await?;
+            Box::pin(self.enqueue(Queue::of(state), id)).await?;
         }
         let write = Write::new(subject, envelope.encode(task)).with_ttl(ttl);
         let Some(revision) = self.extend_chain(id, expected, write).await? else { return Ok(None) };
         if let Some((subject, through)) = left_behind {
-            self.stream.purge(&subject, through).await.map_err(in_doubt)?;
+            Box::pin(self.stream.purge(&subject, through)).await.map_err(in_doubt)?;
         }
         Ok(Some(Record { revision, envelope: envelope.into(), task: Arc::clone(task) }))
     }

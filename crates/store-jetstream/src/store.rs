@@ -122,7 +122,7 @@ impl TaskStore for JetStreamTaskStore {
         }
         let previous = match Record::of(previous) {
             Some(record) => record,
-            None => match self.read_record(next.id()).await? {
+            None => match Box::pin(self.read_record(next.id())).await? {
                 Some(record) if record.revision == previous.revision() => record,
                 Some(_) => return Ok(Commit::Superseded),
                 None => return Ok(Commit::Gone),

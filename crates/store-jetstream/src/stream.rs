@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use async_nats::HeaderMap;
+use async_nats::header::{NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, NATS_MESSAGE_TTL, NATS_ROLLUP};
+use async_nats::{HeaderMap, HeaderName};
 use bytes::Bytes;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -18,6 +19,9 @@ const MAX_CONCURRENT_READS: usize = 256;
 
 /// The server counts a TTL in nanoseconds, which must not overflow.
 const LONGEST_TTL: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+const EXPECTED_OF: HeaderName =
+    HeaderName::from_static("Nats-Expected-Last-Subject-Sequence-Subject");
 
 pub(crate) struct Stream {
     pub(crate) connection: Connection,
@@ -59,14 +63,14 @@ impl Write {
 
     /// Has the message replace any other on its subject.
     pub(crate) fn replacing(mut self) -> Self {
-        self.headers.insert("Nats-Rollup", "sub");
+        self.headers.insert(NATS_ROLLUP, "sub");
         self
     }
 
     /// Has the server remove the message after `ttl`, rounded up to whole seconds.
     pub(crate) fn with_ttl(mut self, ttl: Option<Duration>) -> Self {
         if let Some(ttl) = ttl {
-            self.headers.insert("Nats-TTL", format!("{}s", whole_seconds(ttl)));
+            self.headers.insert(NATS_MESSAGE_TTL, format!("{}s", whole_seconds(ttl)));
         }
         self
     }
@@ -126,12 +130,12 @@ impl Stream {
         filter: &str,
         expected: u64,
     ) -> Result<Option<u64>, BackendError> {
-        write.headers.insert("Nats-Expected-Last-Subject-Sequence", expected.to_string());
+        write.headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, expected.to_string());
         if expected != 0 {
             write = write.replacing();
         }
         if filter != write.subject {
-            write.headers.insert("Nats-Expected-Last-Subject-Sequence-Subject", filter);
+            write.headers.insert(EXPECTED_OF, filter);
         }
         Ok(match self.connection.try_publish(write.subject, write.headers, write.body).await? {
             Some(Published::Stored { sequence }) => Some(sequence),

@@ -1,5 +1,7 @@
 //! The subject of every stored message, and the filters that find them.
 
+use std::fmt::{self, Write};
+
 use taskplane_core::store::{KeyClaim, TaskFilter};
 use taskplane_core::{TaskId, TaskRecord, TaskState};
 use taskplane_nats_support::{Namespace, escape};
@@ -27,23 +29,31 @@ impl Subjects {
         [&self.announced, &stored[self.stored.len()..]].concat()
     }
 
+    /// Every write makes two of these, so it allocates once where `format!` would three times.
+    fn under(&self, id: TaskId, rest: fmt::Arguments<'_>) -> String {
+        let mut subject = String::with_capacity(self.stored.len() + 96);
+        write!(subject, "{}.t.{id}.{rest}", self.stored).expect("a String takes any text");
+        subject
+    }
+
     /// A task's record and all its slots.
     pub(crate) fn task(&self, id: TaskId) -> String {
-        format!("{}.t.{id}.>", self.stored)
+        self.under(id, format_args!(">"))
     }
 
     pub(crate) fn record(&self, task: &TaskRecord) -> String {
-        format!("{}.t.{}.r.{}", self.stored, task.id(), owner_and_name(task))
+        let (owner, name) = (escape(task.principal().as_str()), escape(task.name().as_str()));
+        self.under(task.id(), format_args!("r.{owner}.{name}"))
     }
 
     /// A task's record, whatever its principal and name.
     pub(crate) fn any_record(&self, id: TaskId) -> String {
-        format!("{}.t.{id}.r.>", self.stored)
+        self.under(id, format_args!("r.>"))
     }
 
     /// Never stored. Its announcement reaches everyone who watches the task.
     pub(crate) fn removal(&self, id: TaskId) -> String {
-        format!("{}.t.{id}.r.gone", self.stored)
+        self.under(id, format_args!("r.gone"))
     }
 
     /// The records with the filter's principal and name.
@@ -52,11 +62,11 @@ impl Subjects {
     }
 
     pub(crate) fn slot(&self, id: TaskId, slot: u64) -> String {
-        format!("{}.t.{id}.e.{slot}", self.stored)
+        self.under(id, format_args!("e.{slot}"))
     }
 
     pub(crate) fn is_slot(&self, id: TaskId, subject: &str) -> bool {
-        subject.starts_with(&format!("{}.t.{id}.e.", self.stored))
+        subject.starts_with(&self.under(id, format_args!("e.")))
     }
 
     pub(crate) fn hold(&self, id: TaskId) -> String {

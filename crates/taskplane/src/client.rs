@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
+use futures_util::future::poll_immediate;
+use futures_util::stream::FuturesOrdered;
 use taskplane_core::store::{ListTasks, Page, StoredTask};
 use taskplane_core::{
     ErrorKind, Input, InvalidValue, Json, NewTask, Principal, TaskId, TaskName, TaskRecord,
     TaskState,
 };
+use tokio::task::coop::{consume_budget, unconstrained};
 
 use crate::access::Access;
 use crate::backoff::Backoff;
@@ -73,8 +76,27 @@ impl Client {
         &self,
         items: impl IntoIterator<Item = I, IntoIter: Send>,
     ) -> impl Future<Output = Vec<Result<TaskHandle<I::Output>, Error>>> + Send {
-        let submits = stream::iter(items).map(|item| item.into_submit(self).into_future());
-        submits.buffered(BATCH_WINDOW).collect()
+        let items = items.into_iter();
+        async move {
+            let (mut answers, mut in_flight) = (Vec::new(), FuturesOrdered::new());
+            for item in items {
+                consume_budget().await;
+                let mut submit = item.into_submit(self).into_future();
+                // In memory a submit rarely waits, and then needs no place in the window.
+                if in_flight.is_empty()
+                    && let Some(answer) = poll_immediate(unconstrained(&mut submit)).await
+                {
+                    answers.push(answer);
+                    continue;
+                }
+                in_flight.push_back(submit);
+                if in_flight.len() == BATCH_WINDOW {
+                    answers.extend(in_flight.next().await);
+                }
+            }
+            answers.extend(in_flight.collect::<Vec<_>>().await);
+            answers
+        }
     }
 
     /// A handle for a task that was submitted elsewhere. Nothing is read until it is used.
