@@ -1,0 +1,298 @@
+//! Records what this release stores: `record <URL of an empty NATS server> <new folder>`.
+
+use std::fmt::Write;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use serde_json::json;
+use taskplane::admission::{
+    ApiKey, Grant, RateLimit, SignedDuration, SnapshotAdmin, SnapshotManager,
+    SnapshotManagerConfig, SnapshotMap, TrackedPrincipals,
+};
+use taskplane::backend::NewTask;
+use taskplane::backend::store::Create;
+use taskplane::jetstream::{
+    Connection, JetStreamBroker, JetStreamBrokerConfig, JetStreamSnapshotConfig,
+    JetStreamSnapshotSource, JetStreamStoreConfig, JetStreamTaskStore,
+};
+use taskplane::{
+    Clock, Context, Json, ListTasks, Priority, RetryPolicy, Runtime, RuntimeBuilder, Submit,
+    TaskError, TaskFilter, TaskHandle, TaskStore,
+};
+use taskplane_testkit::{Faults, FaultyBroker, FaultyStore, eventually};
+
+const ACME: &str = "Acme Ltd";
+const SECOND: Duration = Duration::from_secs(1);
+const HOUR: Duration = Duration::from_secs(3600);
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let args: Vec<_> = std::env::args().skip(1).collect();
+    let [url, folder] = &args[..] else { bail!("usage: record <NATS URL> <new folder>") };
+    let folder = Path::new(folder);
+    std::fs::create_dir(folder)?;
+
+    let nats = Connection::connect(url).await?;
+    let source = JetStreamSnapshotSource::open(nats.clone(), JetStreamSnapshotConfig::default());
+    let source = Arc::new(source.await?);
+    let key = grant_principals(&source).await?;
+    // So far ahead that no server fires a recorded schedule by itself.
+    let clock = Clock::starting_at("2100-01-01T00:00Z".parse()?);
+    let scene = Scene { nats, source, clock };
+
+    scene.elect_a_repairer().await?;
+    let runtime = scene.builder().await?.connect_with(scene.nats.clone()).await?;
+    scene.run_tasks(&runtime).await?;
+    scene.end_waiting_tasks(&runtime).await?;
+    scene.queue_tasks(&runtime).await?;
+    scene.tick(&runtime).await?;
+    scene.outlive_a_worker(&runtime).await?;
+    let working = submit(&runtime, "video.encode", "working").principal(ACME);
+    scene.kill_a_worker_under(working, 30 * SECOND).await?;
+
+    std::fs::write(folder.join("api-key.txt"), format!("{}\n", key.expose()))?;
+    std::fs::write(folder.join("tasks.jsonl"), describe_tasks(&runtime).await?)?;
+    taskplane_compat::capture(scene.nats.client(), folder).await
+}
+
+async fn grant_principals(source: &JetStreamSnapshotSource) -> Result<ApiKey> {
+    for name in ["default", "globex", "initech", "forgotten"] {
+        source.grant(&name.parse()?, Grant::new().allow_all()).await?;
+    }
+    let key = ApiKey::generate(&ACME.parse()?);
+    let grant = Grant::new()
+        .allow("mail.*".parse()?)
+        .allow("video.encode".parse()?)
+        .with_rate(RateLimit::new(600, 60 * SECOND)?.with_burst(50)?)
+        .with_max_payload_bytes(4096)
+        .with_key(&key);
+    source.grant(&ACME.parse()?, grant).await?;
+    source.grant(&"ops".parse()?, Grant::new().with_operator(true)).await?;
+    source.revoke(&"initech".parse()?).await?;
+    source.reinstate(&"initech".parse()?).await?;
+    source.forget(&"forgotten".parse()?).await?;
+    Ok(key)
+}
+
+struct Scene {
+    nats: Connection,
+    source: Arc<JetStreamSnapshotSource>,
+    clock: Clock,
+}
+
+impl Scene {
+    /// With admission, and with no background work to disturb the scene.
+    async fn builder(&self) -> Result<RuntimeBuilder> {
+        let config = SnapshotManagerConfig {
+            principals: TrackedPrincipals::All { seed: Vec::new() },
+            refresh_interval: 30 * SECOND,
+            unknown_ttl: SignedDuration::from_secs(30),
+            revoked_ttl: SignedDuration::from_secs(30),
+            retry_backoff: SECOND,
+            max_concurrent_fetches: 4,
+            fetch_timeout: 10 * SECOND,
+            enumeration_timeout: 10 * SECOND,
+        };
+        let manager = SnapshotManager::spawn(config, self.source.clone(), SnapshotMap::new())?;
+        manager.loaded().await;
+        let builder = Runtime::builder().admission(manager.admission());
+        Ok(builder.clock(self.clock).maintenance_interval(HOUR))
+    }
+
+    async fn store(&self, config: JetStreamStoreConfig) -> Result<Arc<JetStreamTaskStore>> {
+        Ok(Arc::new(JetStreamTaskStore::open(self.nats.clone(), config).await?))
+    }
+
+    async fn runtime_with(&self, config: JetStreamStoreConfig) -> Result<Runtime> {
+        let builder = self.builder().await?.store(self.store(config).await?);
+        Ok(builder.connect_with(self.nats.clone()).await?)
+    }
+
+    async fn elect_a_repairer(&self) -> Result<()> {
+        let builder = Runtime::builder().maintenance_interval(SECOND / 10);
+        let runtime = builder.connect_with(self.nats.clone()).await?;
+        let worker = runtime.worker().register_json("mail.send", act).start().await?;
+        let store = self.store(JetStreamStoreConfig::default()).await?;
+        let elected = async || store.get_control("repairer").await.is_ok_and(|it| it.is_some());
+        eventually("a repairer", elected).await;
+        Ok(worker.shutdown(10 * SECOND).await?)
+    }
+
+    async fn run_tasks(&self, runtime: &Runtime) -> Result<()> {
+        let brief = JetStreamStoreConfig::default().with_task_ttl(SECOND);
+        let brief = self.runtime_with(brief).await?;
+        let worker = brief.worker().register_json("mail.send", act).start().await?;
+        mail(&brief, "expired").await?.finished().await?;
+        worker.shutdown(10 * SECOND).await?;
+
+        let forgetful = JetStreamStoreConfig::default().with_max_events_per_task(4);
+        let forgetful = self.runtime_with(forgetful).await?;
+        let twice = RetryPolicy::attempts(2).with_backoff(Duration::ZERO, Duration::ZERO);
+        let submits = [
+            mail(runtime, "completed")
+                .principal(ACME)
+                .idempotency_key("Order 17/é")
+                .priority(Priority::High)
+                .timeout(90 * SECOND)
+                .traceparent("00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"),
+            mail(runtime, "plain").idempotency_key("plain").message_id("request-1"),
+            mail(runtime, "snoozed"),
+            mail(&forgetful, "talkative"),
+            mail(runtime, "timed out").timeout(SECOND / 10).retry_policy(RetryPolicy::attempts(1)),
+        ];
+        let worker = runtime.worker().register_json("mail.send", act).cancel_grace(Duration::ZERO);
+        let worker = worker.start().await?;
+        for submit in submits {
+            submit.await?.finished().await?;
+        }
+        let failed = mail(runtime, "failed").retry_policy(twice).await?.finished().await?;
+        let patient = RetryPolicy::attempts(3).with_backoff(HOUR, 2 * HOUR);
+        let retrying = mail(runtime, "retrying").retry_policy(patient).await?;
+        let waits = async || retrying.status().await.is_ok_and(|task| task.failed_attempts() == 1);
+        eventually("a first failure", waits).await;
+        worker.shutdown(10 * SECOND).await?;
+        runtime.retry(failed.id()).await?;
+        Ok(())
+    }
+
+    async fn end_waiting_tasks(&self, runtime: &Runtime) -> Result<()> {
+        mail(runtime, "canceled").await?.cancel().await?;
+        submit(runtime, "cache.warm", "purged").await?;
+        runtime.purge("cache.warm").await?;
+        let rejected = mail(runtime, "rejected").principal("globex").await?;
+        self.source.revoke(&"globex".parse()?).await?;
+        rejected.finished().await?;
+        Ok(())
+    }
+
+    async fn queue_tasks(&self, runtime: &Runtime) -> Result<()> {
+        // The one schedule that has fired needs the real time.
+        let today = self.builder().await?.clock(Clock::system());
+        let today = today.connect_with(self.nats.clone()).await?;
+        submit(&today, "mail.remind", "due").delay(SECOND).await?;
+        eventually("a schedule to fire", async || {
+            let queues = runtime.queues().await.unwrap_or_default();
+            queues.iter().any(|queue| queue.name.as_str() == "mail.remind" && queue.ready == 1)
+        })
+        .await;
+
+        mail(runtime, "high").priority(Priority::High).await?;
+        mail(runtime, "low").priority(Priority::Low).principal("initech").await?;
+        let replayed = mail(runtime, "replayed").principal(ACME).idempotency_key("order-18");
+        replayed.clone().await?;
+        replayed.await?;
+        mail(runtime, "delayed").delay(HOUR).await?;
+        let later = mail(runtime, "delayed and owned").principal(ACME).priority(Priority::Low);
+        later.run_at("2100-01-01T18:00Z".parse()?).await?;
+        runtime.pause("report.render").await?;
+        submit(runtime, "report.render", "paused").await?;
+
+        // Its submitter died before it could route it.
+        let lost = NewTask::new("audit.write".parse()?, payload("lost"));
+        let store = self.store(JetStreamStoreConfig::default()).await?;
+        drop(store.create(Create::new(lost.submitted(self.clock.now()))).await?);
+        Ok(())
+    }
+
+    /// Registers a daily schedule the day before, so that it ticks now.
+    async fn tick(&self, runtime: &Runtime) -> Result<()> {
+        let eve = self.builder().await?.clock(Clock::starting_at("2099-12-31T12:00Z".parse()?));
+        let eve = eve.connect_with(self.nats.clone()).await?;
+        let daily = |runtime: &Runtime| {
+            runtime.schedule("digest", "0 0 * * *", submit(runtime, "mail.digest", "tick")).start()
+        };
+        drop(daily(&eve).await?);
+        let store = self.store(JetStreamStoreConfig::default()).await?;
+        let last_tick = async || store.get_control("schedule:digest:default").await.ok().flatten();
+        let registered = last_tick().await;
+        let _scheduler = daily(runtime).await?;
+        eventually("a tick", async || last_tick().await != registered).await;
+        Ok(())
+    }
+
+    async fn outlive_a_worker(&self, runtime: &Runtime) -> Result<()> {
+        let survivor = submit(runtime, "video.scan", "survivor");
+        let survivor = self.kill_a_worker_under(survivor, SECOND).await?;
+        let worker = runtime.worker().register_json("video.scan", act).start().await?;
+        survivor.finished().await?;
+        Ok(worker.shutdown(10 * SECOND).await?)
+    }
+
+    async fn kill_a_worker_under(
+        &self,
+        task: Submit<Json>,
+        lease: Duration,
+    ) -> Result<TaskHandle<Json>> {
+        let faults = Faults::new();
+        let store = self.store(JetStreamStoreConfig::default()).await?;
+        let broker = JetStreamBroker::open(self.nats.clone(), JetStreamBrokerConfig::default());
+        let doomed = self
+            .builder()
+            .await?
+            .store(Arc::new(FaultyStore::new(store, faults.clone())))
+            .broker(Arc::new(FaultyBroker::new(Arc::new(broker.await?), faults.clone())));
+        let handle = task.await?;
+        let worker = doomed.build().await?.worker().concurrency(1).lease(lease);
+        let _worker = worker.register_json(handle.status().await?.name(), act).start().await?;
+        let emitted = async || handle.last_event_position().await.is_ok_and(|last| last == 3);
+        eventually("the handler's event", emitted).await;
+        faults.freeze();
+        Ok(handle)
+    }
+}
+
+fn payload(case: &str) -> Json {
+    Json::encode(&json!({ "case": case, "to": "zoë@example.com" })).expect("it is JSON")
+}
+
+fn submit(runtime: &Runtime, name: &str, case: &str) -> Submit<Json> {
+    runtime.submit_json(name, payload(case))
+}
+
+fn mail(runtime: &Runtime, case: &str) -> Submit<Json> {
+    submit(runtime, "mail.send", case)
+}
+
+/// The handler, which does what the task's case says.
+async fn act(payload: Json, cx: Context) -> Result<Json, TaskError> {
+    let payload: serde_json::Value = payload.decode()?;
+    let case = payload["case"].as_str().unwrap_or_default();
+    let events = match case {
+        "talkative" => 6,
+        "completed" | "expired" | "failed" | "retrying" | "survivor" | "working" => 1,
+        _ => 0,
+    };
+    for step in 1..=events {
+        cx.emit(&json!({ "step": step })).await?;
+    }
+    match case {
+        "plain" => Ok("null".parse()?),
+        "failed" | "retrying" => Err(format!("no luck at attempt {}", cx.attempt()).into()),
+        // Enough changes of state to move the inline events to their slots.
+        "snoozed" if cx.attempt() < 9 => Err(TaskError::snooze(Duration::ZERO)),
+        "survivor" | "timed out" | "working" if cx.attempt() == 1 => std::future::pending().await,
+        _ => Ok(Json::encode(&json!({ "sent": case }))?),
+    }
+}
+
+/// A line for each task, with its events, as this release shows them. The oldest write comes first.
+async fn describe_tasks(runtime: &Runtime) -> Result<String> {
+    let all = ListTasks::new(TaskFilter::default()).with_page_size(1_000);
+    let mut lines = String::new();
+    for task in runtime.list(all).await?.tasks.iter().rev() {
+        let handle = runtime.handle_json(task.id());
+        let (last, mut log) = (handle.last_event_position().await?, handle.events());
+        let mut events = Vec::new();
+        while let Some(item) = log.next().await.transpose()? {
+            let position = item.position();
+            events.push(item);
+            if position == last {
+                break;
+            }
+        }
+        writeln!(lines, "{}", json!({ "task": &**task, "events": events }))?;
+    }
+    Ok(lines)
+}

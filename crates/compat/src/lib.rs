@@ -1,0 +1,9 @@
+#![doc = include_str!("../README.md")]
+
+mod capture;
+mod file;
+mod jetstream;
+mod restore;
+
+pub use capture::capture;
+pub use restore::{Restored, restore};

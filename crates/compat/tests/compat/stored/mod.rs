@@ -1,0 +1,4 @@
+//! Stored data keeps opening: a module for each recording in `data/`.
+
+mod rig;
+mod v1;
