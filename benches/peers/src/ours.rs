@@ -17,7 +17,7 @@ use crate::rows::Round;
 use crate::servers::Nats;
 
 /// How many tasks go into a store at a time while it is filled.
-const FILL_STEP: usize = 50_000;
+const FILL_STEP: usize = 25_000;
 
 pub(crate) async fn broker_alone(options: &Options, count: usize) -> Result<Duration> {
     let nats = Nats::single(options)?;
@@ -61,10 +61,13 @@ pub(crate) fn stored_in_memory(options: &Options, stored: usize) -> Result<Round
     on_top_of(options, stored, 100_000, builder.build())
 }
 
-/// Each side has its own server, or the smaller would pay for the other's heap.
+/// Each side has its own server, or the smaller would pay for the other's heap. A round's tasks
+/// stay, so rounds are short, and the first is begun early enough that the middle one has `stored`.
 pub(crate) fn stored_on_jetstream(options: &Options, stored: usize) -> Result<Round<'_>> {
+    const ROUND: usize = 10_000;
     let nats = Nats::single(options)?;
-    let mut round = on_top_of(options, stored, 20_000, Runtime::connect(nats.url()))?;
+    let at_first = stored.saturating_sub(ROUND * options.rounds.get() / 2);
+    let mut round = on_top_of(options, at_first, ROUND, Runtime::connect(nats.url()))?;
     Ok(Box::new(move || {
         let _kept_running = &nats;
         round()

@@ -212,7 +212,9 @@ pub(crate) const ROWS: &[Row] = &[
         unit: Unit::Seconds,
         target: Target::None,
         ours: |o| time_each(o.scaled(LOOKUPS), admission::admissions),
-        theirs: None,
+        theirs: Some(("tollgate-admission, its lookup alone", |o| {
+            time_each(o.scaled(LOOKUPS), async |n| tollgate::lookups(n))
+        })),
     },
     Row {
         name: "keyed-memory",

@@ -35,8 +35,8 @@ async fn time(
 ) -> Result<Duration> {
     beside(worker, async {
         let started = Instant::now();
-        tokio::spawn(producer).await??;
-        progress.finished().await?;
+        // Together, because a producer may be waiting for a worker that has stalled.
+        tokio::try_join!(async { tokio::spawn(producer).await? }, progress.finished())?;
         until("every job is recorded as done", is_committed).await?;
         Ok(started.elapsed())
     })
