@@ -131,7 +131,7 @@ fn judge(
     history: &[Entry],
     faults: &Tally,
     load: std::ops::Range<Timestamp>,
-    complaints: Vec<String>,
+    mut complaints: Vec<String>,
 ) -> Result<()> {
     let report = check(history);
     let mut states = Tally::new();
@@ -151,6 +151,9 @@ fn judge(
     println!("key conflicts: {conflicts}");
     println!("longest stall: {:.1?} without a handler starting", longest_stall(history, load));
 
+    if conflicts == 0 {
+        complaints.push("no submit met a key conflict; run for longer or at a higher rate".into());
+    }
     let mut kinds = BTreeMap::from_iter(Some(("Client".to_owned(), complaints.len())));
     for violation in &report.violations {
         *kinds.entry(format!("{:?}", violation.kind)).or_default() += 1;

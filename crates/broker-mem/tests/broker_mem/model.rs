@@ -35,6 +35,8 @@ impl Message {
 
 struct World {
     rng: Rng,
+    /// How many there are in each language.
+    names: u8,
     clock: Clock,
     broker: MemBroker,
     /// In the order of routing.
@@ -46,7 +48,8 @@ struct World {
 
 impl World {
     fn name(&mut self) -> TaskName {
-        self.rng.choice(["a", "b", "go::a", "go::b"]).unwrap().parse().unwrap()
+        let (language, number) = (self.rng.choice(["", "go::"]), self.rng.u8(..self.names));
+        format!("{}q{number}", language.unwrap()).parse().unwrap()
     }
 
     fn maybe_name(&mut self) -> Option<TaskName> {
@@ -211,6 +214,8 @@ async fn random_leases_and_delays_agree_with_a_flat_list() {
         let clock = Clock::starting_at(Timestamp::UNIX_EPOCH);
         let mut world = World {
             rng: Rng::with_seed(seed),
+            // Few names keep queues busy. Many have the broker remove emptied ones.
+            names: if seed % 3 == 0 { 30 } else { 2 },
             clock,
             broker: MemBroker::new().with_clock(clock),
             messages: Vec::new(),
