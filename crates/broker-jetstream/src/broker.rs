@@ -56,7 +56,9 @@ impl JetStreamBroker {
     ///
     /// [`Configuration`](taskplane_core::ErrorKind::Configuration) if `config` is invalid, if the
     /// stream has another retention policy, or if it is a work queue that another group uses.
-    /// Otherwise those of [`Connection::ensure_stream`].
+    /// [`NewerFormat`](taskplane_core::ErrorKind::NewerFormat) if a later release made the stream,
+    /// [`Full`](taskplane_core::ErrorKind::Full) if the server has no room for it, and
+    /// [`Unavailable`](taskplane_core::ErrorKind::Unavailable) if JetStream is not ready in time.
     pub async fn open(
         connection: Connection,
         config: JetStreamBrokerConfig,

@@ -11,7 +11,8 @@ use taskplane::admission::{
 };
 use taskplane::{Principal, Runtime};
 
-use crate::nats::{Deployment, NatsOptions};
+use crate::deployment::Deployment;
+use crate::nats::NatsOptions;
 use crate::output::note;
 
 const FIRST_LOAD: Duration = Duration::from_secs(60);

@@ -7,6 +7,7 @@ mod admission;
 mod batch_file;
 mod cli;
 mod commands;
+mod deployment;
 mod exit;
 mod nats;
 mod output;

@@ -29,7 +29,7 @@ pub use priority::Priority;
 pub use retry::RetryPolicy;
 pub use store::{IdempotencyClaim, TaskStore};
 #[doc(hidden)]
-pub use task::{FORMAT_VERSION, MAX_DEATHS};
+pub use task::MAX_DEATHS;
 pub use task::{
     Failure, FailureKind, Holder, Input, NewTask, Refused, TaskRecord, TaskState, advance,
 };

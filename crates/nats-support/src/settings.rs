@@ -40,7 +40,7 @@ impl Difference {
         self.setting
     }
 
-    /// Whether [`update_stream`](crate::Connection::update_stream) would change it.
+    /// Whether it can be changed in the existing stream.
     ///
     /// The server cannot change how a stream is stored. It does allow some changes of retention,
     /// but they start deleting messages.

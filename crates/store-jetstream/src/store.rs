@@ -65,7 +65,9 @@ impl JetStreamTaskStore {
     /// [`Configuration`](taskplane_core::ErrorKind::Configuration) if `config` is not
     /// [valid](JetStreamStoreConfig::validate), if the server's `max_payload` is under 128 KiB, or
     /// if the stream is less durable than `config` asks or has settings that could lose tasks.
-    /// Otherwise those of [`Connection::ensure_stream`].
+    /// [`NewerFormat`](taskplane_core::ErrorKind::NewerFormat) if a later release made the stream,
+    /// [`Full`](taskplane_core::ErrorKind::Full) if the server has no room for it, and
+    /// [`Unavailable`](taskplane_core::ErrorKind::Unavailable) if JetStream is not ready in time.
     pub async fn open(
         connection: Connection,
         config: JetStreamStoreConfig,

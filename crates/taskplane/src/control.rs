@@ -4,7 +4,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use taskplane_core::store::{Commit, PutControl};
-use taskplane_core::{BackendError, ErrorKind, FORMAT_VERSION, TaskStore};
+use taskplane_core::{BackendError, ErrorKind, TaskStore};
+
+/// Apart from that of task records, so that a new task state does not shut older workers out.
+const FORMAT_VERSION: u32 = 1;
 
 /// A control record as it was read: a JSON object of the format version `v` and one `value`.
 #[derive(Debug, Serialize, Deserialize)]

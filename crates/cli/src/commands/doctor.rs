@@ -5,8 +5,9 @@ use indicatif::HumanBytes;
 use serde::Serialize;
 use taskplane::jetstream::async_nats::jetstream::stream::{Info, StorageType};
 
+use crate::deployment::{Deployment, Part, find_stream};
 use crate::exit::{Exit, describe};
-use crate::nats::{Deployment, NatsOptions, Part, find_stream};
+use crate::nats::NatsOptions;
 use crate::output::{Output, count};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -8,7 +8,8 @@ use taskplane::{Error, Runtime, TaskFilter, TaskId, TaskName, TaskState};
 use super::submit::{print_accepted, print_expired};
 use super::tasks::Pages;
 use crate::admission::AdmissionOption;
-use crate::nats::{NatsOptions, Part};
+use crate::deployment::Part;
+use crate::nats::NatsOptions;
 use crate::output::{Output, count, note};
 
 /// How many retries are in flight at once.

@@ -11,8 +11,9 @@ use taskplane::admission::{
     AdminError, ApiKey, Grant, KeyHash, NamePattern, PrincipalRecord, RateLimit, SnapshotAdmin,
 };
 
+use crate::deployment::Part;
 use crate::exit::Exit;
-use crate::nats::{NatsOptions, Part};
+use crate::nats::NatsOptions;
 use crate::output::{Output, note};
 use crate::table::Table;
 use crate::values::{self, show_duration};

@@ -7,7 +7,8 @@ use clap::Args;
 use serde_json::json;
 use taskplane::{QueueStatus, Runtime, TaskName};
 
-use crate::nats::{NatsOptions, Part};
+use crate::deployment::Part;
+use crate::nats::NatsOptions;
 use crate::output::{Output, count, note};
 use crate::table::Table;
 

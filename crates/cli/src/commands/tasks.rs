@@ -9,7 +9,8 @@ use taskplane::{
     ListTasks, Principal, Runtime, TaskFilter, TaskId, TaskName, TaskRecord, TaskState,
 };
 
-use crate::nats::{NatsOptions, Part};
+use crate::deployment::Part;
+use crate::nats::NatsOptions;
 use crate::output::{Output, note, time};
 use crate::table::{Table, shortened};
 use crate::values::show_duration;

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// The version that this release writes into records and events, and the latest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 1;
 
 /// Declares [`StoredRecord`] together with the list of its field names, so the two cannot differ.
 macro_rules! stored_record {

@@ -6,7 +6,6 @@ mod machine;
 mod record;
 
 pub use failure::{Failure, FailureKind};
-pub use format::FORMAT_VERSION;
 pub use machine::{Input, MAX_DEATHS, Refused, advance};
 pub use record::{Holder, NewTask, TaskRecord, TaskState};
 
