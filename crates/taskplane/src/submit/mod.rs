@@ -138,6 +138,10 @@ impl<O> Submit<O> {
         &self.client
     }
 
+    pub(crate) fn has_key(&self) -> bool {
+        self.draft.as_ref().is_ok_and(|draft| draft.key.is_some())
+    }
+
     /// Checks all that can be checked without admission or I/O, and answers who will own the task.
     pub(crate) fn check(&self) -> Result<&Principal, Error> {
         let draft = self.draft.as_ref().map_err(Clone::clone)?;
@@ -214,7 +218,7 @@ impl<O: 'static> IntoSubmit for Submit<O> {
 
     fn into_submit(self, client: &Client) -> Self {
         // A principal's view must not pass on what was prepared with wider rights than its own.
-        if client.access.confined_to().is_some() {
+        if client.principal().is_some() {
             return Self { client: client.clone(), ..self };
         }
         self

@@ -114,6 +114,9 @@ async fn only_an_operator_s_view_sees_every_principal(fx: Fixture) {
     let id = runtime.for_principal(acme()).submit(Job(1)).await.unwrap().id();
 
     assert_eq!(denial(runtime.for_operator(acme()).get(id).await), Denial::NotPermitted);
+    let prepared = [runtime.submit(Job(1)).principal(globex())];
+    let passed_on = runtime.for_operator(acme()).submit_many(prepared).await.remove(0);
+    assert_eq!(denial(passed_on), Denial::NotPermitted);
     assert_eq!(runtime.for_operator(globex()).get(id).await.unwrap().principal(), &acme());
 }
 
