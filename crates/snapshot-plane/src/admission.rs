@@ -111,6 +111,15 @@ impl Admission {
         self.shared.map.read(principal, |entry| entry.revoked_through).flatten()
     }
 
+    /// Waits until this instance goes by a grant or a revocation, given the generation that the
+    /// write answered, or by a later one. Other instances may still be behind.
+    ///
+    /// It waits for as long as the source is down or the principal is not tracked, so give it a
+    /// timeout. Cancel-safe.
+    pub async fn caught_up(&self, principal: &Principal, generation: u64) {
+        self.shared.map.reaches(principal, generation).await;
+    }
+
     /// A count that changes just after [`revoked_through`](Self::revoked_through) has risen for
     /// any principal. A recheck of a known tombstone does not change it.
     pub fn revocations(&self) -> watch::Receiver<u64> {

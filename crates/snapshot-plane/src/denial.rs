@@ -13,7 +13,7 @@ pub enum Denial {
     #[error("admission has not loaded yet; try again shortly")]
     NotLoaded,
     /// The source has no row for the principal, or this instance does not track it.
-    #[error("the principal is unknown")]
+    #[error("the principal is unknown; it needs a grant, and so does `default` if none is named")]
     Unknown,
     /// The principal was revoked.
     #[error("the principal is revoked")]
@@ -22,7 +22,7 @@ pub enum Denial {
     #[error("the principal's snapshot has expired and could not be renewed; try again shortly")]
     Expired,
     /// The grant does not cover the request.
-    #[error("the principal's grant does not permit this")]
+    #[error("the principal's grant does not permit this task name or operation")]
     NotPermitted,
     /// The payload is larger than the grant allows.
     #[error("the payload is {size} bytes, and the principal's limit is {limit}")]

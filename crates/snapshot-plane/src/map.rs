@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use dashmap::DashMap;
 use jiff::Timestamp;
 use taskplane_core::{Clock, Principal};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::rate::Limiter;
 use crate::{Denial, Grant, Resolution, Snapshot};
@@ -24,6 +24,7 @@ pub struct SnapshotMap {
     pub(crate) capacity: usize,
     pub(crate) clock: Clock,
     pub(crate) revocations: watch::Sender<u64>,
+    installed: Notify,
 }
 
 impl SnapshotMap {
@@ -35,6 +36,7 @@ impl SnapshotMap {
             capacity: DEFAULT_GENERATION_CAPACITY,
             clock: Clock::system(),
             revocations: watch::Sender::new(0),
+            installed: Notify::new(),
         }
     }
 
@@ -87,7 +89,18 @@ impl SnapshotMap {
         if newly_revoked {
             self.revocations.send_modify(|count| *count += 1);
         }
+        self.installed.notify_waiters();
         verdict
+    }
+
+    pub(crate) async fn reaches(&self, principal: &Principal, generation: u64) {
+        loop {
+            let installed = self.installed.notified();
+            if self.read(principal, |entry| entry.generation).flatten() >= Some(generation) {
+                return;
+            }
+            installed.await;
+        }
     }
 
     pub(crate) fn held(&self, principal: &Principal) -> Held {

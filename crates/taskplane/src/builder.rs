@@ -94,7 +94,8 @@ impl RuntimeBuilder {
         self
     }
 
-    /// The time of day, for tests of schedules and due times.
+    /// The time of day, for tests of schedules and due times. A [broker](Self::broker) of your own
+    /// needs the same one, as from [`MemBroker::with_clock`](crate::memory::MemBroker::with_clock).
     pub fn clock(mut self, clock: Clock) -> Self {
         self.settings.clock = clock;
         self

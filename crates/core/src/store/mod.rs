@@ -10,9 +10,9 @@ mod tasks;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures_util::stream::BoxStream;
 
 pub use control::{Control, PutControl};
+pub use futures_util::stream::BoxStream;
 pub use keys::{IdempotencyClaim, KeyClaim};
 pub use listing::{ListTasks, Page, Scan, Scanned, TaskFilter};
 pub use log::{Append, EventBatch, EventRead, ReadEvents};
@@ -45,7 +45,8 @@ pub trait TaskStore: Send + Sync + 'static {
 
     /// Writes a new task and claims its key, if it has one. A held key always names a task that was
     /// written. Sending a create again after a lost reply answers [`Created::New`] with the task as
-    /// it stands.
+    /// it stands, or writes it anew if it is gone. A key that already names this very task is no
+    /// replay.
     ///
     /// It evicts only terminal tasks to make room, and otherwise fails with
     /// [`ErrorKind::Full`](crate::ErrorKind::Full).
@@ -105,6 +106,7 @@ pub trait TaskStore: Send + Sync + 'static {
     async fn append_event(&self, request: Append) -> Result<Commit<u64>, BackendError>;
 
     /// The events after a position, a gap if the next one has been dropped, or "no such task".
+    /// A position at or beyond the end gives an empty batch.
     async fn read_events(&self, request: &ReadEvents) -> Result<EventRead, BackendError>;
 
     /// The oldest position still held, or `None` for an unknown task.
@@ -146,7 +148,8 @@ pub trait TaskStore: Send + Sync + 'static {
     /// A small named record, such as a pause flag or a schedule's last tick. These never expire.
     async fn get_control(&self, name: &str) -> Result<Option<Control>, BackendError>;
 
-    /// Writes a control record by compare-and-set, and answers its new revision.
+    /// Writes a control record by compare-and-set, and answers its new revision. A mismatch is
+    /// [`Commit::Superseded`]; for a record that does not exist, [`Commit::Gone`] will do too.
     async fn put_control(&self, request: PutControl) -> Result<Commit<u64>, BackendError>;
 
     /// Pushes a wake-up when a control record is written. The record need not exist.

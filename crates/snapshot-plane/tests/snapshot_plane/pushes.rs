@@ -23,6 +23,20 @@ async fn the_manager_subscribes_before_it_loads() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn catching_up_ends_with_the_generation_that_is_waited_for() {
+    let source = Source::with(&[("a", Row::Live(1))]);
+    let manager = source.start(all(&[])).await;
+    let (admission, a) = (manager.admission(), who("a"));
+    admission.caught_up(&a, 1).await;
+    let waiting = tokio::spawn(async move { admission.caught_up(&a, 3).await });
+    for (generation, has_ended) in [(2, false), (4, true)] {
+        source.push("a", Row::Live(generation)).await;
+        settle().await;
+        assert_eq!(waiting.is_finished(), has_ended);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_subscription_that_never_opens_does_not_prevent_the_load() {
     let source = Source::with(&[("a", Row::Live(1))]);
     source.fault(Call::Subscribe, Fault::Hang);

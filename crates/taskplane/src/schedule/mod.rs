@@ -3,6 +3,9 @@
 mod run;
 mod ticks;
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use taskplane_core::{Json, TaskName, Timestamp};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -79,12 +82,17 @@ impl Schedule {
     /// with the next tick.
     ///
     /// Fails if the expression is wrong or never fires, if the time zone is unknown, if the task or
-    /// its options are invalid, or if the name is not 1 to 100 bytes of `A-Z a-z 0-9 _ - .`.
+    /// its options are invalid or include an idempotency key, or if the name is not 1 to 100 bytes
+    /// of `A-Z a-z 0-9 _ - .`. Admission is asked at each tick: see [`Scheduler::last_error`].
     pub async fn start(self) -> Result<Scheduler, Error> {
         let Self { name, expression, zone, missed, template } = self;
         if name.len() > 100 || name.contains(':') || name.parse::<TaskName>().is_err() {
             let reason = format!("{name:?} is not 1 to 100 bytes of A-Z a-z 0-9 _ - .");
             return Err(Error::invalid("schedule name", reason));
+        }
+        if template.has_key() {
+            let reason = "a schedule gives each tick a key of its own, so its task takes none";
+            return Err(Error::invalid("idempotency key", reason));
         }
         let record = format!("schedule:{name}:{}", template.check()?);
         let ticks = Ticks::new(&expression, &zone)?;
@@ -96,8 +104,10 @@ impl Schedule {
 
         let register = |last: &mut Option<Timestamp>| last.is_none() && last.replace(now).is_none();
         shared.backoff().retry(|| Control::update(&*shared.store, &record, register)).await?;
-        let runner = Runner { name, record, ticks, missed, template };
-        Ok(Scheduler { _task: AbortOnDropHandle::new(tokio::spawn(runner.run())) })
+        let last_error = Arc::<Mutex<_>>::default();
+        let runner =
+            Runner { name, record, ticks, missed, template, last_error: last_error.clone() };
+        Ok(Scheduler { last_error, _task: AbortOnDropHandle::new(tokio::spawn(runner.run())) })
     }
 }
 
@@ -105,5 +115,14 @@ impl Schedule {
 #[derive(Debug)]
 #[must_use = "dropping a scheduler stops it"]
 pub struct Scheduler {
+    last_error: Arc<Mutex<Option<Error>>>,
     _task: AbortOnDropHandle<()>,
+}
+
+impl Scheduler {
+    /// Why this replica could not submit its latest tick, for example because admission denies the
+    /// task's principal. `None` again once it has submitted one.
+    pub fn last_error(&self) -> Option<Error> {
+        self.last_error.lock().clone()
+    }
 }

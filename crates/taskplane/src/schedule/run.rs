@@ -3,9 +3,11 @@
 //! A tick is submitted first and recorded second. A replica that dies in between leaves the tick to
 //! be submitted again, which its key makes a replay.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::SignedDuration;
+use parking_lot::Mutex;
 use taskplane_core::{Json, Timestamp};
 
 use super::MissedTicks;
@@ -28,6 +30,7 @@ pub(super) struct Runner {
     pub(super) ticks: Ticks,
     pub(super) missed: MissedTicks,
     pub(super) template: Submit<Json>,
+    pub(super) last_error: Arc<Mutex<Option<Error>>>,
 }
 
 impl Runner {
@@ -35,7 +38,7 @@ impl Runner {
         let clock = *self.template.client().shared.clock();
         let mut backoff = Backoff::until_mended();
         loop {
-            match self.pass().await {
+            match self.pass().await.inspect_err(|error| self.note(Some(error))) {
                 Ok(Some(next)) => {
                     backoff = Backoff::until_mended();
                     clock.sleep_until(next).await;
@@ -51,6 +54,10 @@ impl Runner {
                 }
             }
         }
+    }
+
+    fn note(&self, error: Option<&Error>) {
+        *self.last_error.lock() = error.cloned();
     }
 
     /// Deals with the latest tick, if nobody has, and answers when the next one is.
@@ -76,7 +83,9 @@ impl Runner {
     async fn submit(&self, tick: Timestamp) -> Result<&'static str, Error> {
         let key = format!("cron:{}:{tick}", self.name);
         // One message id for all, since during a deploy the replicas' payloads may differ.
-        match self.template.clone().reserved_key(&key).message_id("cron").await {
+        let answer = self.template.clone().reserved_key(&key).message_id("cron").await;
+        self.note(answer.as_ref().err().filter(|error| !matches!(error, Error::Gone(_))));
+        match answer {
             Ok(handle) if handle.is_replay() => Ok("replayed"),
             Ok(_) => Ok("submitted"),
             Err(Error::Gone(_)) => Ok("replayed"),

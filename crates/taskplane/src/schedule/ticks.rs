@@ -15,7 +15,8 @@ pub(super) struct Ticks {
 impl Ticks {
     pub(super) fn new(expression: &str, zone: &str) -> Result<Self, InvalidValue> {
         let cron = expression.parse().map_err(|error| {
-            InvalidValue::new("cron expression", format!("{expression:?}: {error}"))
+            let cause = blame_a_field(expression).unwrap_or_else(|| format!("{error}"));
+            InvalidValue::new("cron expression", format!("{expression:?}: {cause}"))
         })?;
         let zone = TimeZone::get(zone).map_err(|_| {
             InvalidValue::new("time zone", format!("{zone:?} is no IANA name like Europe/Oslo"))
@@ -63,6 +64,27 @@ impl Ticks {
             _ => Some(earlier),
         }
     }
+}
+
+/// The parser does not say which field it refuses, so each is tried alone.
+fn blame_a_field(expression: &str) -> Option<String> {
+    const FIELDS: [&str; 6] = [
+        "second (0-59)",
+        "minute (0-59)",
+        "hour (0-23)",
+        "day (1-31)",
+        "month (1-12 or JAN-DEC)",
+        "weekday (0-7 or SUN-SAT)",
+    ];
+    let given: Vec<_> = expression.split_whitespace().collect();
+    let first = FIELDS.len().checked_sub(given.len()).filter(|&first| first <= 1)?;
+    given.into_iter().zip(first..).find_map(|(text, place)| {
+        let mut alone = ["*"; FIELDS.len()];
+        alone[place] = text;
+        let refused = alone.join(" ").parse::<Cron>().is_err();
+        refused
+            .then(|| format!("{text:?} is no {}, nor a list, range or step of them", FIELDS[place]))
+    })
 }
 
 fn whole_second(time: Timestamp) -> Option<Timestamp> {

@@ -68,6 +68,11 @@ async fn a_bad_schedule_is_refused_at_registration(fx: Fixture) {
     let process = fx.without_repair().await;
     let schedule = |name, expression| process.schedule(name, expression, Job(1));
     let bad_task = process.submit(Job(1)).timeout(Duration::ZERO);
+    let keyed = process.submit(Job(1)).idempotency_key("k");
+    for (expression, field) in [("61 * * * *", "no minute"), ("0 0 24 * * *", "no hour")] {
+        let error = schedule("a", expression).start().await.unwrap_err();
+        assert!(error.to_string().contains(field), "{error}");
+    }
     for (schedule, what) in [
         (schedule("a", ""), "cron expression"),
         (schedule("a", "* * *"), "cron expression"),
@@ -79,6 +84,7 @@ async fn a_bad_schedule_is_refused_at_registration(fx: Fixture) {
         (schedule("", "* * * * *"), "schedule name"),
         (schedule("a::b", "* * * * *"), "schedule name"),
         (process.schedule("a", "* * * * *", bad_task), "timeout"),
+        (process.schedule("a", "* * * * *", keyed), "idempotency key"),
     ] {
         let answer = schedule.start().await;
         assert!(matches!(&answer, Err(Error::Invalid(e)) if e.what() == what), "{answer:?}");

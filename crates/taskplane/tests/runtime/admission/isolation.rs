@@ -2,6 +2,7 @@
 
 use taskplane::admission::{Denial, Grant, RateLimit, SnapshotAdmin};
 use taskplane::{Context, Error, ListTasks, TaskError, TaskFilter, TaskState};
+use taskplane_testkit::eventually;
 
 use super::{acme, denial, globex, guarded, learns, source};
 use crate::rig::{Fixture, Job, by_hand, soon};
@@ -120,7 +121,23 @@ async fn only_an_operator_s_view_sees_every_principal(fx: Fixture) {
     assert_eq!(runtime.for_operator(globex()).get(id).await.unwrap().principal(), &acme());
 }
 
+async fn a_scheduler_tells_that_its_ticks_are_denied_until_they_are_not(fx: Fixture) {
+    let source = source().await;
+    let runtime = guarded(&fx, &source).await;
+    let newcomer = runtime.for_principal("newcomer".parse().unwrap());
+    let schedule = runtime.schedule("plan", "* * * * * *", newcomer.submit(Job(1)));
+    let scheduler = schedule.start().await.unwrap();
+    let denied = async || matches!(scheduler.last_error(), Some(Error::Denied(Denial::Unknown)));
+    eventually("a tick to be denied", denied).await;
+
+    let grant = Grant::new().allow("test.*".parse().unwrap());
+    source.grant(newcomer.principal().unwrap(), grant).await.unwrap();
+    eventually("a tick to pass", async || scheduler.last_error().is_none()).await;
+    assert!(!newcomer.list(ListTasks::default()).await.unwrap().tasks.is_empty());
+}
+
 cases! {
+    a_scheduler_tells_that_its_ticks_are_denied_until_they_are_not,
     every_operation_on_another_principal_s_task_finds_nothing,
     each_principal_has_keys_of_its_own_and_submits_as_itself_only,
     a_handler_submits_and_sees_as_its_task_s_principal,
