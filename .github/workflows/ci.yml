@@ -23,7 +23,6 @@ jobs:
         run: |
           git config --global --add safe.directory "$GITHUB_WORKSPACE"
           rustup component add clippy rustfmt
-          apt-get update -qq
-          apt-get install -qq --no-install-recommends python3-venv
           npm install --global typescript@5.9 @biomejs/biome@2.4
       - run: .ci/run
+      - run: cargo xtask package

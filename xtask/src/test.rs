@@ -8,6 +8,8 @@ use xshell::Shell;
 use crate::provide::{Request, TestNats};
 use crate::supervise::Supervisor;
 
+const THREADS_VAR: &str = "RUST_TEST_THREADS";
+
 const TARGET_FLAGS: &[&str] = &[
     "--lib",
     "--bin",
@@ -32,12 +34,20 @@ pub(crate) fn run(sh: &Shell, args: &[&str]) -> Result<()> {
         let line = format!("cargo {}", pass.join(" "));
         eprintln!("$ {line}");
         let mut cargo = Command::from(crate::cargo(sh).args(pass));
+        if std::env::var_os(THREADS_VAR).is_none() {
+            cargo.env(THREADS_VAR, threads().to_string());
+        }
         if !supervisor.run(nats.pass_to(&mut cargo))?.success() {
             failed.push(line);
         }
     }
     ensure!(failed.is_empty(), "failed: {}", failed.join("; "));
     Ok(())
+}
+
+/// Many tests wait for a lease or a TTL, so a small machine runs more than one for each core.
+fn threads() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).max(6)
 }
 
 /// Which server the arguments ask for, and the arguments of each run of cargo.
@@ -75,10 +85,8 @@ fn plan<'a>(args: &[&'a str]) -> Result<(Request, Vec<Vec<&'a str>>)> {
     if TARGET_FLAGS.iter().any(|flag| has(flag)) {
         passes.push(pass(None));
     } else {
-        if whole {
-            // As plain `cargo test` does, for the tests that run an example.
-            passes.push(vec!["build", "--workspace", "--all-features", "--examples"]);
-        }
+        // As plain `cargo test` does, for the tests that run an example.
+        passes.push(vec!["build", "--workspace", "--all-features", "--examples"]);
         passes.extend([pass(Some("--tests")), pass(Some("--doc"))]);
     }
     Ok((request, passes))

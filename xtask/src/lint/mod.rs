@@ -50,8 +50,15 @@ pub(crate) fn peers(sh: &Shell) -> Result<()> {
 }
 
 fn clippy(sh: &Shell) -> Result<()> {
-    let args = "clippy --workspace --all-targets --all-features -- -D warnings";
-    Ok(crate::cargo(sh).args(args.split(' ')).run()?)
+    // The second is what users get by default, which a build with every feature would hide.
+    for scope in ["--workspace --all-targets --all-features", "--package taskplane"] {
+        crate::cargo(sh)
+            .arg("clippy")
+            .args(scope.split(' '))
+            .args(["--", "-D", "warnings"])
+            .run()?;
+    }
+    Ok(())
 }
 
 /// Libraries only: a binary named like a library would overwrite its pages.
