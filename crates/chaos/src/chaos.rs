@@ -83,7 +83,15 @@ fn exercise(folder: &Path, options: &Options, plan: Plan, cluster: &mut Cluster)
     complaints.extend(fleet.finish()?);
     let recorder = journal::recorder(folder, "end")?;
     end.into_iter().for_each(|entry| recorder.record(entry));
-    judge(&journal::read(folder)?, &faults, load, complaints)
+    let history = journal::read(folder)?;
+    judge(&history, &faults, load, complaints)?;
+    ensure!(conflicts(&history) > 0, "no submit met a key conflict; run longer or faster");
+    Ok(())
+}
+
+fn conflicts(history: &[Entry]) -> usize {
+    let conflict = |it: &&Entry| matches!(it, Entry::Answered { answer: Answer::Conflict, .. });
+    history.iter().filter(conflict).count()
 }
 
 /// What is stored once nothing is left to do, or when the time for that is up.
@@ -131,16 +139,15 @@ fn judge(
     history: &[Entry],
     faults: &Tally,
     load: std::ops::Range<Timestamp>,
-    mut complaints: Vec<String>,
+    complaints: Vec<String>,
 ) -> Result<()> {
     let report = check(history);
     let mut states = Tally::new();
-    let (mut followed, mut conflicts) = (0, 0);
+    let mut followed = 0;
     for entry in history {
         match entry {
             Entry::Stored(end) => *states.entry(end.outcome.state.to_string()).or_default() += 1,
             Entry::Followed { to_the_end: true, .. } => followed += 1,
-            Entry::Answered { answer: Answer::Conflict, .. } => conflicts += 1,
             _ => {}
         }
     }
@@ -148,12 +155,9 @@ fn judge(
     println!("tasks:   {}", report.counts);
     println!("stored:  {}", totalled(&states));
     println!("followed to their end: {followed}");
-    println!("key conflicts: {conflicts}");
+    println!("key conflicts: {}", conflicts(history));
     println!("longest stall: {:.1?} without a handler starting", longest_stall(history, load));
 
-    if conflicts == 0 {
-        complaints.push("no submit met a key conflict; run for longer or at a higher rate".into());
-    }
     let mut kinds = BTreeMap::from_iter(Some(("Client".to_owned(), complaints.len())));
     for violation in &report.violations {
         *kinds.entry(format!("{:?}", violation.kind)).or_default() += 1;
