@@ -19,6 +19,8 @@ use crate::{journal, recovery};
 
 /// How long work may remain once the faults have stopped and the backlog no longer shrinks.
 const SETTLES_WITHIN: Duration = Duration::from_secs(300);
+/// Reading every task is slow, so it waits until repair has had time to queue the last ones.
+const QUIET: Duration = Duration::from_secs(15);
 const VIOLATIONS_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
@@ -97,7 +99,7 @@ fn conflicts(history: &[Entry]) -> usize {
 /// What is stored once nothing is left to do, or when the time for that is up.
 fn settle(observer: &Observer, fleet: &mut Fleet, time_to_read: Duration) -> Result<Vec<Entry>> {
     let stopped = Instant::now();
-    let (mut least, mut shrank) = (u64::MAX, stopped);
+    let (mut least, mut shrank, mut busy) = (u64::MAX, stopped, stopped);
     loop {
         fleet.tend()?;
         let backlog = observer.backlog()?;
@@ -105,8 +107,11 @@ fn settle(observer: &Observer, fleet: &mut Fleet, time_to_read: Duration) -> Res
             (least, shrank) = (backlog, Instant::now());
         }
         let (waited, overdue) = (stopped.elapsed(), shrank.elapsed() > SETTLES_WITHIN);
-        if backlog == 0 || overdue {
-            // The queues can be empty before repair has found a task whose submitter was killed.
+        // The queues can be empty before repair has found a task whose submitter was killed.
+        if backlog > 0 {
+            busy = Instant::now();
+        }
+        if busy.elapsed() > QUIET || overdue {
             let read = async || read_end(observer).await;
             let end = observer.wait_up_to(time_to_read, "the stored tasks", read)?;
             if !end.iter().any(is_unsettled) || overdue {
