@@ -76,12 +76,21 @@ async fn keep_lease(crew: &Crew, held: &Held) {
 /// handler does not.
 async fn oversee(assignment: &Assignment) {
     let Assignment { crew, held } = assignment;
+    let slow_to_start = held.read(|state| state.running.is_none());
     let (task, deadline) = held.until(|state| state.running.clone()).await;
+    let watch = async {
+        // A busy store makes every start slow. Watching quick handlers would make it busier still.
+        if slow_to_start {
+            sleep(QUICK).await;
+            held.until(|state| state.running.is_some().then_some(())).await;
+        }
+        superseded(crew, &task).await;
+    };
     let reason = tokio::select! {
         biased;
         reason = held.until(|state| state.interrupt) => reason,
         () = expiry(deadline) => Interrupt::Timeout,
-        () = superseded(crew, &task) => Interrupt::Superseded,
+        () = watch => Interrupt::Superseded,
         () = revoke_when_due(crew, &task) => Interrupt::Superseded,
     };
     held.interrupt(reason);

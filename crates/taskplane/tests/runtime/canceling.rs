@@ -112,7 +112,23 @@ async fn whatever_a_cancel_that_races_the_worker_answers_is_final(fx: Fixture) {
     }
 }
 
+async fn a_slow_store_is_asked_to_watch_a_slow_handler_but_not_a_quick_one(fx: Fixture) {
+    let (process, other) = (fx.faulty().await, fx.runtime().await);
+    inject(&process.faults, Method::Update, Fault::DelayReply(Duration::from_millis(300)));
+    let worker = serve(&process, double).await;
+    other.submit(Job(1)).await.unwrap().result().await.unwrap();
+    worker.shutdown(HOUR).await.unwrap();
+    assert_eq!(process.faults.count(Method::Watch), 0);
+
+    let (handler, mut attempts) = by_hand();
+    let _worker = serve(&process, handler).await;
+    other.submit(Job(2)).await.unwrap();
+    let _running = attempts.next().await;
+    eventually("the watch", async || process.faults.count(Method::Watch) == 1).await;
+}
+
 cases! {
+    a_slow_store_is_asked_to_watch_a_slow_handler_but_not_a_quick_one,
     a_task_canceled_while_every_worker_is_down_never_starts,
     a_task_canceled_after_its_worker_died_is_not_taken_over,
     a_cancel_is_pushed_to_the_handler_which_is_dropped_after_its_grace,
