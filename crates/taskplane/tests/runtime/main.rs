@@ -4,6 +4,7 @@
 mod rig;
 
 mod admission;
+mod at_scale;
 mod canceling;
 mod controls;
 mod cron;
@@ -24,7 +25,6 @@ mod outages;
 mod programs;
 mod queues;
 mod retries;
-mod scale;
 mod shutdown;
 mod submitting;
 mod turns;

@@ -1,4 +1,7 @@
 //! Very many tasks and principals.
+//!
+//! These are the longest tests. Tests start in the order of their names, so this module's name
+//! lets the others run beside them.
 
 use std::time::Duration;
 
