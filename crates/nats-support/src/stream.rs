@@ -1,8 +1,11 @@
 //! Setting streams up, while other processes may be doing the same.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use async_nats::HeaderMap;
+use async_nats::header::NATS_EXPECTED_STREAM;
 use async_nats::jetstream::stream::{Config, Info};
+use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use taskplane_core::{BackendError, ErrorKind};
@@ -16,6 +19,8 @@ const FORMAT_KEY: &str = "taskplane.format";
 const FORMAT: u32 = 1;
 /// How many request timeouts set-up may take: enough, by default, for a few elections.
 const PATIENCE: u32 = 6;
+/// For this long after its creation, a stream in a cluster may not be listening yet.
+const NEW_FOR: Duration = Duration::from_secs(60);
 
 impl Connection {
     /// Returns the stream that `config` names, and first creates it if there is none.
@@ -72,7 +77,25 @@ impl Connection {
         if info.config.num_replicas > 1 && leader.is_none() {
             return Err(BackendError::new(ErrorKind::Unavailable, "it has no leader").into());
         }
+        let clustered = info.cluster.as_ref().is_some_and(|cluster| cluster.name.is_some());
+        if clustered && SystemTime::from(info.created).elapsed().unwrap_or_default() < NEW_FOR {
+            self.check_listening(&info.config, wait).await?;
+        }
         Ok(info)
+    }
+
+    /// A cluster names a stream's leader before every server knows to send its subjects there. This
+    /// sends a message that expects an impossible stream, which the leader refuses without storing.
+    async fn check_listening(&self, stream: &Config, wait: Duration) -> Result<(), BackendError> {
+        let Some(filter) = stream.subjects.first() else { return Ok(()) };
+        let subject = filter.replace(['*', '>'], "probe").into();
+        let mut headers = HeaderMap::new();
+        headers.insert(NATS_EXPECTED_STREAM, ".");
+        match self.request(&subject, Some(headers), Bytes::new(), wait).await {
+            // An account that may only read the stream hears nothing.
+            Err(error) if error.kind() == ErrorKind::OutcomeUnknown => Ok(()),
+            answer => answer.map(drop),
+        }
     }
 
     /// Applies the [`differences`] from `wanted` to the existing stream, and keeps all its other

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use async_nats::jetstream::stream::Config;
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -18,6 +20,31 @@ fn replicated() -> Config {
 async fn twenty_clients_get_one_stream_from_a_cluster_that_is_still_electing() {
     let cluster = Cluster::start();
     race_to_create(&cluster.url(), &replicated()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_new_stream_takes_writes_as_soon_as_it_is_set_up() {
+    const CLIENTS: usize = 60;
+    let cluster = Cluster::start();
+    let nodes =
+        join_all((0..Cluster::SIZE).map(async |n| connect(&cluster.node_url(n)).await)).await;
+    // The cluster elects its own leader first.
+    created(&nodes[0], replicated()).await;
+    join_all((0..10).map(async |round| {
+        let stream = replicated();
+        // They come one by one, so that some ask just as the stream gets its leader.
+        let verdicts =
+            join_all(nodes.iter().cycle().take(CLIENTS).zip(0..).map(async |(nats, turn)| {
+                tokio::time::sleep(Duration::from_millis(150 * round + 2 * turn)).await;
+                nats.ensure_stream(stream.clone()).await.unwrap();
+                write(nats, &stream, "first").await.unwrap()
+            }))
+            .await;
+        // Setting up has stored nothing of its own.
+        assert!((1..=CLIENTS as u64).all(|sequence| verdicts.contains(&Stored { sequence })));
+    }))
+    .await;
 }
 
 #[tokio::test]
