@@ -85,8 +85,9 @@ impl Backend {
         let consumer = self.consumer(lane).await?;
         let inbox = self.connection.client().new_inbox();
         let mut answers = self.listen(inbox.clone()).await?;
-        self.send(consumer.next.clone(), Some(inbox.into()), pull.body()).await?;
-        let before = messages.len();
+        let ask = || self.send(consumer.next.clone(), Some(inbox.clone().into()), pull.body());
+        ask().await?;
+        let (before, began) = (messages.len(), Instant::now());
         let reason = loop {
             if messages.len() - before == pull.batch() {
                 return Ok(Status::Drained);
@@ -94,6 +95,15 @@ impl Backend {
             let Ok(Some(answer)) = timeout(pull.silence(), answers.next()).await else {
                 break "no answer".to_owned();
             };
+            // A cluster confirms a new consumer before every server knows where its pulls go.
+            if answer.status == Some(async_nats::StatusCode::NO_RESPONDERS)
+                && self.connection.client().server_info().cluster.is_some()
+                && began.elapsed() < self.connection.request_timeout() / 4
+            {
+                sleep(CATCH_UP).await;
+                ask().await?;
+                continue;
+            }
             match Status::of(&answer) {
                 None => messages.push(answer),
                 Some(Status::Heartbeat) => {}

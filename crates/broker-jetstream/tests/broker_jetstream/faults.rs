@@ -153,6 +153,8 @@ async fn a_waiting_worker_a_waiter_and_delayed_messages_outlive_a_server_restart
     server.restart();
     assert_eq!(soon(lease).await.unwrap()[0].invocation, delayed.invocation);
     assert!(Some(Timestamp::now()) >= delayed.not_before);
+    // If the old server was slow to die, it made that delivery, which then shows no reconnection.
+    eventually("the broker to reconnect", async || broker.ping().await.is_ok()).await;
     assert_eq!(counts(&broker).await, [0, 1, 1]);
     put(&broker, job_with(|route| route.queue = None)).await;
     assert!(soon(waiter).await);
