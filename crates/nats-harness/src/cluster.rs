@@ -24,11 +24,16 @@ impl Cluster {
 
     /// Starts the nodes, and waits until each takes clients. They may still be electing a leader.
     pub fn start() -> Self {
-        Self::launch(&Server::builder(), &Launcher::from_var(LAUNCHER_VAR), &Run::current())
+        Self::start_with(&Server::builder())
+    }
+
+    /// As [`start`](Self::start), with these settings for each node.
+    pub fn start_with(settings: &ServerBuilder) -> Self {
+        Self::launch(settings, &Launcher::from_var(LAUNCHER_VAR), &Run::current())
             .unwrap_or_else(|error| panic!("{error}"))
     }
 
-    /// As [`start`](Self::start), with these settings for each node and in the given way.
+    /// As [`start_with`](Self::start_with), in the given way.
     pub fn launch(settings: &ServerBuilder, launcher: &Launcher, run: &Run) -> io::Result<Self> {
         let wiring = Wiring::new(launcher, run)?;
         let mut cluster = Self { nodes: Vec::new(), wiring };

@@ -25,10 +25,20 @@ struct State {
     /// How many messages still get through before the swallowing begins.
     spared: usize,
     swallowed: usize,
+    detour: Detour,
     version: Option<String>,
     /// Both sockets of each open connection, by the order of arrival.
     links: BTreeMap<usize, [Arc<TcpStream>; 2]>,
     published: BTreeMap<String, usize>,
+}
+
+/// Which of the next publishes do not reach their subject.
+#[derive(Debug, Default)]
+struct Detour {
+    prefix: String,
+    left: usize,
+    /// Where they go instead, if anywhere.
+    to: Option<&'static str>,
 }
 
 impl Proxy {
@@ -82,6 +92,18 @@ impl Proxy {
     /// How many messages have been swallowed.
     pub fn swallowed(&self) -> usize {
         self.state.lock().swallowed
+    }
+
+    /// Sends the next `count` publishes whose subject starts with `prefix` to a subject that nobody
+    /// listens to, so that the server answers "no responders".
+    pub fn misroute(&self, prefix: &str, count: usize) {
+        self.state.lock().detour =
+            Detour { prefix: prefix.into(), left: count, to: Some("nowhere") };
+    }
+
+    /// Drops the next `count` publishes whose subject starts with `prefix`, so that nothing answers.
+    pub fn lose(&self, prefix: &str, count: usize) {
+        self.state.lock().detour = Detour { prefix: prefix.into(), left: count, to: None };
     }
 
     /// Ends a cut, and the swallowing of replies.
@@ -187,6 +209,10 @@ impl State {
         match (words.next(), words.next(), &self.version) {
             (Some("PUB" | "HPUB"), Some(subject), _) => {
                 *self.published.entry(subject.into()).or_default() += 1;
+                if self.detour.left > 0 && subject.starts_with(&self.detour.prefix) {
+                    self.detour.left -= 1;
+                    return Some(line.replacen(subject, self.detour.to?, 1));
+                }
             }
             (Some("MSG" | "HMSG"), ..) if self.swallowing && self.spared > 0 => self.spared -= 1,
             (Some("MSG" | "HMSG"), ..) if self.swallowing => {
