@@ -17,7 +17,6 @@ use tokio::time::{Instant, sleep};
 
 use crate::output::note;
 
-const STREAM_NOT_FOUND: u32 = 10059;
 const ELECTION: Duration = Duration::from_secs(30);
 
 /// One of a namespace's streams.
@@ -195,7 +194,7 @@ pub(crate) async fn find_stream(connection: &Connection, name: String) -> Result
     loop {
         let error = match connection.api(&format!("STREAM.INFO.{name}"), &()).await {
             Ok(info) => return Ok(Some(info)),
-            Err(error) if error.code() == Some(STREAM_NOT_FOUND) => return Ok(None),
+            Err(error) if error.is_no_stream() => return Ok(None),
             Err(error) => error.of_read(),
         };
         if !error.is_retryable() || Instant::now() > deadline {

@@ -36,6 +36,11 @@ impl ApiError {
         self.code
     }
 
+    /// Whether the stream that the request named does not exist.
+    pub fn is_no_stream(&self) -> bool {
+        self.code == Some(code::STREAM_NOT_FOUND)
+    }
+
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.error.kind()

@@ -1,6 +1,6 @@
 //! Setting streams up, while other processes may be doing the same.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use async_nats::HeaderMap;
 use async_nats::header::NATS_EXPECTED_STREAM;
@@ -8,7 +8,7 @@ use async_nats::jetstream::stream::{Config, Info};
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use taskplane_core::{BackendError, ErrorKind};
+use taskplane_core::{BackendError, ErrorKind, Timestamp};
 use tokio::time::Instant;
 
 use crate::api::code;
@@ -19,8 +19,8 @@ const FORMAT_KEY: &str = "taskplane.format";
 const FORMAT: u32 = 1;
 /// How many request timeouts set-up may take: enough, by default, for a few elections.
 const PATIENCE: u32 = 6;
-/// For this long after its creation, a stream in a cluster may not be listening yet.
-const NEW_FOR: Duration = Duration::from_secs(60);
+/// For so many seconds after its creation, a stream in a cluster may not be listening yet.
+const NEW_FOR: i64 = 60;
 
 impl Connection {
     /// Returns the stream that `config` names, and first creates it if there is none.
@@ -59,10 +59,18 @@ impl Connection {
     }
 
     async fn get_or_create(&self, config: &Config, wait: Duration) -> Result<Info, ApiError> {
+        #[derive(Deserialize)]
+        struct Answer {
+            #[serde(flatten)]
+            info: Info,
+            /// The time by the server's clock, which ours need not agree with.
+            ts: Timestamp,
+        }
+
         let (get, create) =
             (format!("STREAM.INFO.{}", config.name), format!("STREAM.CREATE.{}", config.name));
-        let info: Info = match self.api_within(&get, &(), wait).await {
-            Err(error) if error.code() == Some(code::STREAM_NOT_FOUND) => {
+        let Answer { info, ts } = match self.api_within(&get, &(), wait).await {
+            Err(error) if error.is_no_stream() => {
                 match self.api_within(&create, config, wait).await {
                     // Another process's stream may be what took the room or the subjects.
                     Err(error) if !may_pass(&error) => {
@@ -78,7 +86,7 @@ impl Connection {
             return Err(BackendError::new(ErrorKind::Unavailable, "it has no leader").into());
         }
         let clustered = info.cluster.as_ref().is_some_and(|cluster| cluster.name.is_some());
-        if clustered && SystemTime::from(info.created).elapsed().unwrap_or_default() < NEW_FOR {
+        if clustered && ts.as_second() - info.created.unix_timestamp() < NEW_FOR {
             self.check_listening(&info.config, wait).await?;
         }
         Ok(info)

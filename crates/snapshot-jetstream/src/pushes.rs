@@ -17,7 +17,8 @@ pub(crate) async fn subscribe(source: JetStreamSnapshotSource) -> Result<Pushes,
         let message = format!("cannot subscribe to the changes of {}: {error}", bucket.stream);
         BackendError::new(ErrorKind::Unavailable, message).with_source(error)
     })?;
-    // The reply also shows that the server has the subscription, which was sent before.
+    // The reply also shows that our server has the subscription, which was sent before. If the rest
+    // of a cluster learns of it too late for a write, the next one shows the jump.
     let last_sequence = bucket.last_sequence().await?;
     let listener = Listener { source, messages, disruptions, last_sequence };
     let batches = stream::unfold(listener, |mut listener| async move {

@@ -4,7 +4,7 @@ use async_nats::jetstream::stream::Config;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use taskplane_core::ErrorKind;
-use taskplane_nats_harness::Cluster;
+use taskplane_nats_harness::{Cluster, Proxy, Server};
 use taskplane_nats_support::Published::{Stored, WrongLastSequence};
 use taskplane_nats_support::{ConnectOptions, Connection};
 
@@ -45,6 +45,33 @@ async fn a_new_stream_takes_writes_as_soon_as_it_is_set_up() {
         assert!((1..=CLIENTS as u64).all(|sequence| verdicts.contains(&Stored { sequence })));
     }))
     .await;
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn setting_up_waits_until_a_new_stream_hears_its_subjects() {
+    let cluster = Cluster::start();
+    let (proxy, stream) = (Proxy::start(&cluster.node_url(0)), replicated());
+    let nats = connect(&proxy.url()).await;
+    proxy.misroute(&subject(&stream, ""), 2);
+    nats.ensure_stream(stream.clone()).await.unwrap();
+    assert_eq!(write(&nats, &stream, "first").await.unwrap(), Stored { sequence: 1 });
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn an_account_that_may_not_write_to_a_new_stream_can_still_open_it() {
+    let settings = Server::builder().config(
+        r#"authorization { users: [
+            { user: owner, password: s3cret }
+            { user: reader, password: s3cret, permissions: { publish: "$JS.API.>" } }
+        ] }"#,
+    );
+    let cluster = Cluster::start_with(&settings);
+    let url = |user| cluster.node_url(0).replace("://", &format!("://{user}:s3cret@"));
+    let stream = created(&connect(&url("owner")).await, replicated()).await;
+    let reader = Connection::connect(ConnectOptions::new(url("reader"))).await.unwrap();
+    assert_eq!(reader.ensure_stream(stream.clone()).await.unwrap().config.name, stream.name);
 }
 
 #[tokio::test]
