@@ -43,7 +43,8 @@ impl Backend {
         let questions = self.listen(self.layout.signal("runtimes")).await?;
         let answer = serde_json::to_vec(&claim).expect("text always serializes").into();
         self.connection.spawn(self.clone().answer(questions, answer, ended));
-        // Of two that start together, at least one asks after the other has begun to answer.
+        // Of two that start together, at least one asks after the other has begun to answer. On two
+        // servers of a cluster, both can pass if they ask before the servers have told each other.
         self.ask_others(&claim, OVERLAP).await?;
         Ok(Attachment::new(guard))
     }

@@ -15,7 +15,7 @@ use crate::backend::{Backend, without_doubt};
 use crate::config::misconfigured;
 use crate::lane::{Lane, Queue};
 use crate::layout::{ConsumerName, consumer_name, keeper_name, queue_key};
-use crate::survey::{AT_ONCE, ConsumerInfo, NO_CONSUMER, NO_STREAM};
+use crate::survey::{AT_ONCE, ConsumerInfo, NO_CONSUMER};
 
 const OVERLAPS: u32 = 10100;
 const EXISTS: u32 = 10148;
@@ -44,8 +44,7 @@ impl Backend {
             let (backend, lane) = (self.clone(), lane.clone());
             self.connection.spawn(async move {
                 let info = backend.ensure_lane(&backend.config.group, &lane).await?;
-                let next =
-                    format!("$JS.API.CONSUMER.MSG.NEXT.{}.{}", backend.layout.stream, info.name);
+                let next = backend.layout.pull_subject(&info.name);
                 let ack_wait = Duration::from_nanos(info.config.ack_wait);
                 let max_batch = info.config.max_batch.map_or(usize::MAX, usize::from);
                 let (name, next) = (info.name, next.into());
@@ -92,14 +91,15 @@ impl Backend {
         let groups: BTreeSet<_> =
             on_queue.filter(|name| name.queue_key == key).map(|name| name.group).collect();
         for group in groups {
-            if !names.contains(&consumer_name(group, lane)) {
+            // Even a consumer that is listed may not have begun to keep messages.
+            if group != self.config.group {
                 self.ensure_lane(group, lane).await?;
             }
         }
         Ok(())
     }
 
-    /// Makes the consumer of a queue's delayed messages. Nobody pulls from it: it counts them, and
+    /// Makes the consumer of a queue's delayed messages. Nobody takes from it: it counts them, and
     /// under `Interest` it is why the stream keeps them.
     pub(crate) async fn keep_delayed(self: &Arc<Self>, queue: &Queue) -> Result<(), BackendError> {
         let start = || {
@@ -147,15 +147,15 @@ impl Backend {
             "max_deliver": -1,
             "max_waiting": MAX_WAITING,
         });
-        let info = match self.consumer_info(&name).await {
-            Err(error) if matches!(error.code(), Some(NO_CONSUMER | NO_STREAM)) => {
+        let found = match self.consumer_info(&name).await {
+            Err(error) if error.code() == Some(NO_CONSUMER) || error.is_no_stream() => {
                 // Since this broker was opened, the stream may have been lost or replaced.
                 self.ensure_stream().await?;
                 self.create(&name, config).await
             }
             found => found,
         };
-        match info {
+        let info = match found {
             Ok(info) if info.config.filter_subject == filter => Ok(info),
             Ok(_) => Err(misconfigured(format!(
                 "the consumer {name} of the stream {} does not filter {filter}; delete it",
@@ -165,13 +165,20 @@ impl Backend {
                 Err(self.second_group("another").with_source(error))
             }
             Err(error) => Err(without_doubt(error)),
+        }?;
+        if self.policy() == RetentionPolicy::Interest {
+            // A cluster describes a consumer before it has a leader, which is who decides where
+            // "new" begins. Until it answers pulls, a confirmed message may be kept for nobody.
+            self.await_consumer(&name).await?;
         }
+        Ok(info)
     }
 
     async fn create(&self, name: &str, config: Value) -> Result<ConsumerInfo, ApiError> {
         let stream = &self.layout.stream;
         let request = json!({ "stream_name": stream, "action": "create", "config": config });
-        match self.connection.api(&format!("CONSUMER.CREATE.{stream}.{name}"), &request).await {
+        let subject = format!("CONSUMER.CREATE.{stream}.{name}");
+        match self.insist(|| self.connection.api(&subject, &request)).await {
             // A process with another lease time got there first.
             Err(error) if error.code() == Some(EXISTS) => self.consumer_info(name).await,
             created => created,

@@ -10,7 +10,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::backend::{Backend, unavailable, without_doubt};
 use crate::lane::Lane;
-use crate::pull::{Pull, Status};
+use crate::notices::backoff;
+use crate::pull::{Fault, Pull, Status};
 use crate::survey::StreamState;
 
 /// How long a replica that is behind gets before it is asked again.
@@ -76,42 +77,77 @@ impl Backend {
         Ok(self.pull(lane, pull, &mut Vec::new()).await? == Status::Ready)
     }
 
+    /// Returns once the consumer of this name answers pulls.
+    pub(crate) async fn await_consumer(&self, name: &str) -> Result<(), BackendError> {
+        let mut patience = Patience::new(self);
+        while let Status::Failed(fault) = self.pull_once(name, Pull::Peek, &mut Vec::new()).await? {
+            patience.bear(name, fault).await?;
+        }
+        Ok(())
+    }
+
     async fn pull(
         self: &Arc<Self>,
         lane: &Lane,
         pull: Pull,
         messages: &mut Vec<Message>,
     ) -> Result<Status, BackendError> {
-        let consumer = self.consumer(lane).await?;
+        let mut patience = Patience::new(self);
+        loop {
+            let name = &self.consumer(lane).await?.name;
+            let status = self.pull_once(name, pull, messages).await?;
+            let Status::Failed(fault) = status else { return Ok(status) };
+            self.forget(lane);
+            patience.bear(name, fault).await?;
+        }
+    }
+
+    async fn pull_once(
+        &self,
+        consumer: &str,
+        pull: Pull,
+        messages: &mut Vec<Message>,
+    ) -> Result<Status, BackendError> {
         let inbox = self.connection.client().new_inbox();
         let mut answers = self.listen(inbox.clone()).await?;
-        let ask = || self.send(consumer.next.clone(), Some(inbox.clone().into()), pull.body());
-        ask().await?;
-        let (before, began) = (messages.len(), Instant::now());
-        let reason = loop {
-            if messages.len() - before == pull.batch() {
-                return Ok(Status::Drained);
-            }
+        self.send(self.layout.pull_subject(consumer).into(), Some(inbox.into()), pull.body())
+            .await?;
+        let before = messages.len();
+        while messages.len() - before < pull.batch() {
             let Ok(Some(answer)) = timeout(pull.silence(), answers.next()).await else {
-                break "no answer".to_owned();
+                return Ok(Status::Failed(Fault::Silent));
             };
-            // A cluster confirms a new consumer before every server knows where its pulls go.
-            if answer.status == Some(async_nats::StatusCode::NO_RESPONDERS)
-                && self.connection.client().server_info().cluster.is_some()
-                && began.elapsed() < self.connection.request_timeout() / 4
-            {
-                sleep(CATCH_UP).await;
-                ask().await?;
-                continue;
-            }
             match Status::of(&answer) {
                 None => messages.push(answer),
                 Some(Status::Heartbeat) => {}
-                Some(Status::Failed(reason)) => break reason,
                 Some(status) => return Ok(status),
             }
-        };
-        self.forget(lane);
-        Err(unavailable(format!("a pull from the consumer {} failed: {reason}", consumer.name)))
+        }
+        Ok(Status::Drained)
+    }
+}
+
+/// Nobody hears a pull if its consumer has been deleted, or if a cluster does not route to the
+/// consumer's leader yet. Such a pull takes nothing, so it is repeated for one request timeout.
+struct Patience {
+    deadline: Instant,
+    failures: u32,
+}
+
+impl Patience {
+    fn new(backend: &Backend) -> Self {
+        Self { deadline: Instant::now() + backend.connection.request_timeout(), failures: 0 }
+    }
+
+    /// Waits for the next try, or fails if there is to be none.
+    async fn bear(&mut self, consumer: &str, fault: Fault) -> Result<(), BackendError> {
+        if fault != Fault::Unheard || Instant::now() >= self.deadline {
+            return Err(unavailable(format!(
+                "a pull from the consumer {consumer} failed: {fault}"
+            )));
+        }
+        sleep(backoff(self.failures)).await;
+        self.failures += 1;
+        Ok(())
     }
 }

@@ -75,6 +75,11 @@ impl Layout {
         parse_token(subject.strip_prefix(&self.delayed)?.split_once('.')?.0)
     }
 
+    /// Where the consumer of this name takes pulls.
+    pub(crate) fn pull_subject(&self, consumer: &str) -> String {
+        format!("$JS.API.CONSUMER.MSG.NEXT.{}.{consumer}", self.stream)
+    }
+
     /// A subject on which brokers talk to each other. Nothing stores it.
     pub(crate) fn signal(&self, topic: &str) -> String {
         self.namespace.subject(&format!("broker.{topic}"))

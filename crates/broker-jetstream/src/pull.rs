@@ -1,5 +1,6 @@
 //! Requests for a consumer's next messages, and what the server answers.
 
+use std::fmt;
 use std::time::Duration;
 
 use async_nats::Message;
@@ -77,8 +78,28 @@ pub(crate) enum Status {
     Ready,
     /// There is nothing more for this request.
     Drained,
-    /// The consumer is gone, has no leader or refuses the request, for this reason.
-    Failed(String),
+    Failed(Fault),
+}
+
+/// Why a request came to nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Fault {
+    /// No consumer listens, so the request has taken nothing.
+    Unheard,
+    /// The server has said nothing for too long.
+    Silent,
+    /// The consumer refuses the request, or was lost during it, in these words.
+    Refused(String),
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Unheard => "no responders",
+            Self::Silent => "no answer",
+            Self::Refused(reason) => reason,
+        })
+    }
 }
 
 impl Status {
@@ -88,7 +109,8 @@ impl Status {
             100 => Self::Heartbeat,
             404 | 408 => Self::Drained,
             409 if description == Some("Message Size Exceeds MaxBytes") => Self::Ready,
-            code => Self::Failed(format!("{code} {}", description.unwrap_or("No Responders"))),
+            503 => Self::Failed(Fault::Unheard),
+            code => Self::Failed(Fault::Refused(format!("{code} {}", description.unwrap_or("")))),
         })
     }
 }

@@ -8,13 +8,13 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use taskplane_core::{BackendError, Timestamp};
 use taskplane_nats_support::ApiError;
+use tokio::time::sleep;
 
 use crate::backend::{Backend, unavailable, without_doubt};
 use crate::lane::{Lane, Queue};
 use crate::layout::{ConsumerName, queue_key};
 
 pub(crate) const NO_CONSUMER: u32 = 10014;
-pub(crate) const NO_STREAM: u32 = 10059;
 /// How many requests one call has under way.
 pub(crate) const AT_ONCE: usize = 16;
 
@@ -72,8 +72,23 @@ pub(crate) struct StreamState {
 }
 
 impl Backend {
+    /// Makes a request about consumers that is safe to repeat, and repeats it if the answer is late.
+    /// While a new consumer gets its leader, each server may leave the answer to another.
+    pub(crate) async fn insist<F: Future>(&self, request: impl Fn() -> F) -> F::Output {
+        let again = async {
+            sleep(self.connection.request_timeout() / 4).await;
+            request().await
+        };
+        tokio::select! {
+            biased;
+            answer = request() => answer,
+            answer = again => answer,
+        }
+    }
+
     pub(crate) async fn consumer_info(&self, name: &str) -> Result<ConsumerInfo, ApiError> {
-        self.connection.api(&format!("CONSUMER.INFO.{}.{name}", self.layout.stream), &()).await
+        let subject = format!("CONSUMER.INFO.{}.{name}", self.layout.stream);
+        self.insist(|| self.connection.api(&subject, &())).await
     }
 
     pub(crate) async fn consumer_names(&self) -> Result<Vec<String>, BackendError> {
@@ -96,9 +111,8 @@ impl Backend {
         let (subject, mut all) = (format!("CONSUMER.{verb}.{}", self.layout.stream), Vec::new());
         loop {
             let request = json!({ "offset": all.len() });
-            let Some(page) = self.ask_stream::<Page<T>>(&subject, &request).await? else {
-                return Ok(Vec::new());
-            };
+            let page = self.insist(|| self.ask_stream::<Page<T>>(&subject, &request)).await?;
+            let Some(page) = page else { return Ok(Vec::new()) };
             if let Some(name) = page.missing.first() {
                 return Err(unavailable(format!("the consumer {name} does not answer")));
             }
@@ -158,7 +172,7 @@ impl Backend {
         request: &serde_json::Value,
     ) -> Result<Option<T>, BackendError> {
         match self.connection.api(subject, request).await {
-            Err(error) if error.code() == Some(NO_STREAM) => Ok(None),
+            Err(error) if error.is_no_stream() => Ok(None),
             answer => answer.map(Some).map_err(without_doubt),
         }
     }

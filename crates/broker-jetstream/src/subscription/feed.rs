@@ -1,6 +1,7 @@
 //! One lane as a subscription sees it: what is held from it, and the one request under way.
 
 use std::collections::VecDeque;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use tokio::time::Instant;
 use crate::consumers::Consumer;
 use crate::lane::Lane;
 use crate::notices::backoff;
-use crate::pull::{Pull, Status};
+use crate::pull::{Fault, Pull, Status};
 use crate::receipt::{ACK, HAND_BACK, Stamp};
 
 /// How long other lanes wait for one whose turn it is.
@@ -166,7 +167,7 @@ impl Feed {
             return None;
         }
         match (status, &mut self.link) {
-            (Some(Status::Failed(reason)), _) => return Some(self.failed(&reason)),
+            (Some(Status::Failed(fault)), _) => return Some(self.failed(&fault)),
             (Some(Status::Heartbeat), Link::Pulling { heard, .. }) => *heard = now,
             (Some(Status::Drained), _) => (self.link, self.empty_since) = (Link::Free, Some(now)),
             _ => self.link = Link::Free,
@@ -182,11 +183,11 @@ impl Feed {
             Link::HandingBack { sent } => sent + Pull::Peek.silence(),
             Link::Free | Link::Mending => return None,
         };
-        (now > deadline).then(|| self.failed("no answer"))
+        (now > deadline).then(|| self.failed(&Fault::Silent))
     }
 
-    pub(super) fn failed(&mut self, reason: &str) -> Order {
-        tracing::debug!(consumer = self.consumer.name, reason, "checking a consumer");
+    pub(super) fn failed(&mut self, reason: &dyn Display) -> Order {
+        tracing::debug!(consumer = self.consumer.name, %reason, "checking a consumer");
         self.link = Link::Mending;
         self.failures += 1;
         Order::Mend { lane: self.consumer.lane.clone(), pause: backoff(self.failures) }

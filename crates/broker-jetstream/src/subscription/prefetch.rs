@@ -287,7 +287,7 @@ impl Prefetch {
             self.fault = Some(error.clone());
         }
         let Some(&lane) = self.by_consumer.get(consumer) else { return false };
-        self.orders.push(self.feeds[lane].failed(&error.to_string()));
+        self.orders.push(self.feeds[lane].failed(error));
         true
     }
 

@@ -1,7 +1,11 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use serde_json::Value;
+use taskplane_broker_jetstream::StreamRetentionConfig::Interest;
+use taskplane_core::Priority::High;
+use taskplane_core::broker::Subscribe;
 use taskplane_core::{Broker, ErrorKind, TaskName};
 use taskplane_nats_harness::Cluster;
 use taskplane_testkit::eventually;
@@ -78,4 +82,36 @@ async fn what_was_just_routed_is_retrieved_or_purged_wherever_its_consumer_is_le
         }
     }
     site.comes_to_hold(0).await;
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn under_interest_every_group_gets_what_is_routed_while_its_consumer_is_being_made() {
+    const PRODUCERS: usize = 24;
+    let cluster = Cluster::start();
+    let site = Site::at(cluster.url()).keeping(Interest).with(|config| config.with_replicas(3));
+    let at_node = |n| Site { url: cluster.node_url(n % Cluster::SIZE), ..site.clone() };
+    let brokers = join_all((0..PRODUCERS).map(async |n| at_node(n).open().await)).await;
+    let other = site.in_group("other").open().await;
+    for round in 0..5 {
+        let name: TaskName = format!("name{round}").parse().unwrap();
+        Worker::with(&other, Subscribe::new([name.clone()]))
+            .await
+            .subscription
+            .close()
+            .await
+            .unwrap();
+        let urgent =
+            || job_with(|route| (route.queue, route.priority) = (Some(name.clone()), High));
+        // They come one by one, so that some find a consumer that has no leader yet.
+        let routed = join_all(brokers.iter().zip(0..).map(async |(broker, turn)| {
+            tokio::time::sleep(Duration::from_millis(2 * turn)).await;
+            put(broker, urgent()).await
+        }));
+        let routed: HashSet<_> = routed.await.into_iter().collect();
+        for group in [&brokers[0], &other] {
+            let kept = group.retrieve_invocations(PRODUCERS, Some(&name)).await.unwrap();
+            assert_eq!(HashSet::from_iter(kept), routed, "round {round}");
+        }
+    }
 }

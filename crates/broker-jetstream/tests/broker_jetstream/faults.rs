@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use serde_json::Value;
 use taskplane_broker_jetstream::{ConnectOptions, Connection, JetStreamBroker, Storage};
 use taskplane_core::broker::Demand;
@@ -121,6 +122,48 @@ async fn a_pull_whose_delivery_was_lost_is_sent_again() {
     worker.work(1).await;
 }
 
+/// So it goes in a cluster while another process makes the same consumer.
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_request_about_consumers_that_no_server_answers_is_sent_again() {
+    join_all(["INFO", "CREATE", "LIST"].map(async |verb| {
+        let site = Site::shared();
+        let proxy = Proxy::start(&site.url);
+        let broker = Site { url: proxy.url(), ..site }.open().await;
+        let requests = format!("$JS.API.CONSUMER.{verb}.");
+        proxy.lose(&requests, 1);
+        put(&broker, job()).await;
+        assert_eq!(broker.stats(None).await.unwrap()[0].ready, 1);
+        assert!(proxy.count(&requests) > 1, "{verb}");
+    }))
+    .await;
+}
+
+/// So it goes in a cluster that has named a consumer's leader and does not route to it yet.
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_pull_that_no_consumer_hears_is_sent_again_until_the_request_timeout() {
+    const PULLS: &str = "$JS.API.CONSUMER.MSG.NEXT.";
+    let site = Site::shared();
+    let producer = site.open().await;
+    let proxy = Proxy::start(&site.url);
+    let options = ConnectOptions::new(proxy.url()).request_timeout(Duration::from_secs(2));
+    let connection = Connection::connect(options).await.unwrap();
+    let broker = JetStreamBroker::open(connection, site.config.clone()).await.unwrap();
+
+    let id = put(&producer, job()).await;
+    proxy.misroute(PULLS, usize::MAX);
+    let error = soon(broker.retrieve_invocation(None)).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unavailable);
+    assert!(error.to_string().contains("no responders"), "{error}");
+    proxy.misroute(PULLS, 2);
+    assert_eq!(broker.retrieve_invocation(None).await.unwrap(), Some(id));
+
+    let id = put(&producer, job()).await;
+    proxy.misroute(PULLS, 2);
+    assert_eq!(Worker::of(&broker).await.work(1).await, [id]);
+}
+
 #[tokio::test]
 #[ignore = "needs NATS: run cargo xtask test"]
 async fn a_worker_that_was_cut_off_finds_the_lanes_opened_meanwhile() {
@@ -138,7 +181,8 @@ async fn a_worker_that_was_cut_off_finds_the_lanes_opened_meanwhile() {
 #[ignore = "needs NATS: run cargo xtask test"]
 async fn a_waiting_worker_a_waiter_and_delayed_messages_outlive_a_server_restart() {
     let mut server = Server::start();
-    let broker = Site::at(server.url()).open().await;
+    let proxy = Proxy::start(&server.url());
+    let broker = Site::at(proxy.url()).open().await;
     let (mut worker, demand, never) =
         (Worker::of(&broker).await, Demand::new(1), CancellationToken::new());
     let (mut lease, mut waiter) =
@@ -146,15 +190,16 @@ async fn a_waiting_worker_a_waiter_and_delayed_messages_outlive_a_server_restart
     assert!(
         timeout(QUIET, &mut lease).await.is_err() && timeout(QUIET, &mut waiter).await.is_err()
     );
+    put(&broker, job_in(HOUR)).await;
     let delayed = job_in(Duration::from_secs(2));
     put(&broker, delayed.clone()).await;
-    put(&broker, job_in(HOUR)).await;
 
+    // Otherwise a server that is slow to die could make the delivery.
+    proxy.cut();
     server.restart();
+    proxy.restore();
     assert_eq!(soon(lease).await.unwrap()[0].invocation, delayed.invocation);
     assert!(Some(Timestamp::now()) >= delayed.not_before);
-    // If the old server was slow to die, it made that delivery, which then shows no reconnection.
-    eventually("the broker to reconnect", async || broker.ping().await.is_ok()).await;
     assert_eq!(counts(&broker).await, [0, 1, 1]);
     put(&broker, job_with(|route| route.queue = None)).await;
     assert!(soon(waiter).await);

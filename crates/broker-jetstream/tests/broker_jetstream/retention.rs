@@ -118,9 +118,11 @@ async fn one_groups_purge_leaves_another_its_messages() {
 #[ignore = "needs NATS: run cargo xtask test"]
 async fn under_every_policy_a_delay_is_counted_kept_and_purged() {
     for (_, retention) in policies() {
-        let broker = Site::shared().keeping(retention).open().await;
+        let site = Site::shared().keeping(retention);
+        let broker = site.open().await;
         put(&broker, job_in(HOUR)).await;
-        assert_eq!(counts(&broker).await, [0, 0, 1]);
+        put(&site.open().await, job_in(HOUR)).await;
+        assert_eq!(counts(&broker).await, [0, 0, 2]);
         let mut route = job_in(QUIET);
         route.hint = Some("hint".into());
         put(&broker, route.clone()).await;
