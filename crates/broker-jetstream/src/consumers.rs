@@ -166,9 +166,10 @@ impl Backend {
             }
             Err(error) => Err(without_doubt(error)),
         }?;
-        if self.policy() == RetentionPolicy::Interest {
-            // A cluster describes a consumer before it has a leader, which is who decides where
-            // "new" begins. Until it answers pulls, a confirmed message may be kept for nobody.
+        // A cluster describes a consumer before it has a leader, which is who decides where "new"
+        // begins. Until it answers pulls, a confirmed message may be kept for nobody. One that has
+        // delivered is past that, and a peek would reorder what it has been handed back.
+        if self.policy() == RetentionPolicy::Interest && info.delivered.consumer_seq == 0 {
             self.await_consumer(&name).await?;
         }
         Ok(info)

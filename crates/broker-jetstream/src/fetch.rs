@@ -79,7 +79,7 @@ impl Backend {
 
     /// Returns once the consumer of this name answers pulls.
     pub(crate) async fn await_consumer(&self, name: &str) -> Result<(), BackendError> {
-        let mut patience = Patience::new(self);
+        let mut patience = Patience::new(self.connection.request_timeout());
         while let Status::Failed(fault) = self.pull_once(name, Pull::Peek, &mut Vec::new()).await? {
             patience.bear(name, fault).await?;
         }
@@ -92,7 +92,7 @@ impl Backend {
         pull: Pull,
         messages: &mut Vec<Message>,
     ) -> Result<Status, BackendError> {
-        let mut patience = Patience::new(self);
+        let mut patience = Patience::new(self.connection.request_timeout());
         loop {
             let name = &self.consumer(lane).await?.name;
             let status = self.pull_once(name, pull, messages).await?;
@@ -130,18 +130,21 @@ impl Backend {
 /// Nobody hears a pull if its consumer has been deleted, or if a cluster does not route to the
 /// consumer's leader yet. Such a pull takes nothing, so it is repeated for one request timeout.
 struct Patience {
-    deadline: Instant,
+    limit: Duration,
+    /// Counted from the first fault, since making the consumer may have taken long.
+    deadline: Option<Instant>,
     failures: u32,
 }
 
 impl Patience {
-    fn new(backend: &Backend) -> Self {
-        Self { deadline: Instant::now() + backend.connection.request_timeout(), failures: 0 }
+    fn new(limit: Duration) -> Self {
+        Self { limit, deadline: None, failures: 0 }
     }
 
     /// Waits for the next try, or fails if there is to be none.
     async fn bear(&mut self, consumer: &str, fault: Fault) -> Result<(), BackendError> {
-        if fault != Fault::Unheard || Instant::now() >= self.deadline {
+        let now = Instant::now();
+        if fault != Fault::Unheard || now >= *self.deadline.get_or_insert(now + self.limit) {
             return Err(unavailable(format!(
                 "a pull from the consumer {consumer} failed: {fault}"
             )));
@@ -149,5 +152,21 @@ impl Patience {
         sleep(backoff(self.failures)).await;
         self.failures += 1;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn patience_lasts_from_the_first_unheard_pull() {
+        let limit = Duration::from_secs(5);
+        let mut patience = Patience::new(limit);
+        sleep(limit * 2).await;
+        assert!(patience.bear("slow", Fault::Unheard).await.is_ok());
+        assert!(patience.bear("slow", Fault::Silent).await.is_err());
+        sleep(limit).await;
+        assert!(patience.bear("slow", Fault::Unheard).await.is_err());
     }
 }

@@ -23,9 +23,10 @@ pub(crate) enum Pull {
     Soon(usize),
     /// The next message, however long that takes.
     Next,
-    /// Takes nothing, and answers [`Status::Ready`] if a message is ready now.
+    /// Takes nothing, and answers [`Status::Ready`] if a message is ready now. If that one waits to
+    /// be delivered again, the server moves it behind the others that do.
     Peek,
-    /// Takes nothing, and answers [`Status::Ready`] once a message is ready.
+    /// A peek that answers once a message is ready.
     Watch,
 }
 

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde_json::Value;
+use taskplane_broker_jetstream::StreamRetentionConfig::Interest;
 use taskplane_broker_jetstream::{ConnectOptions, Connection, JetStreamBroker, Storage};
 use taskplane_core::broker::Demand;
 use taskplane_core::{Broker, CancellationToken, ErrorKind, Priority, Timestamp};
@@ -10,6 +11,15 @@ use taskplane_testkit::eventually;
 use tokio::time::timeout;
 
 use crate::support::*;
+
+const PULLS: &str = "$JS.API.CONSUMER.MSG.NEXT.";
+
+/// A broker behind the proxy that soon gives up on a request.
+async fn impatient(site: &Site, proxy: &Proxy) -> JetStreamBroker {
+    let options = ConnectOptions::new(proxy.url()).request_timeout(Duration::from_secs(2));
+    let connection = Connection::connect(options).await.unwrap();
+    JetStreamBroker::open(connection, site.config.clone()).await.unwrap()
+}
 
 #[tokio::test]
 #[ignore = "needs NATS: run cargo xtask test"]
@@ -81,9 +91,7 @@ async fn a_route_is_in_doubt_only_if_its_own_publish_went_unanswered() {
     let site = Site::shared();
     site.open().await;
     let proxy = Proxy::start(&site.url);
-    let options = ConnectOptions::new(proxy.url()).request_timeout(Duration::from_secs(2));
-    let connection = Connection::connect(options).await.unwrap();
-    let broker = JetStreamBroker::open(connection, site.config.clone()).await.unwrap();
+    let broker = impatient(&site, &proxy).await;
     put(&broker, job()).await;
     proxy.swallow_replies();
     let new_lane = job_with(|route| route.priority = Priority::Low);
@@ -143,13 +151,10 @@ async fn a_request_about_consumers_that_no_server_answers_is_sent_again() {
 #[tokio::test]
 #[ignore = "needs NATS: run cargo xtask test"]
 async fn a_pull_that_no_consumer_hears_is_sent_again_until_the_request_timeout() {
-    const PULLS: &str = "$JS.API.CONSUMER.MSG.NEXT.";
     let site = Site::shared();
     let producer = site.open().await;
     let proxy = Proxy::start(&site.url);
-    let options = ConnectOptions::new(proxy.url()).request_timeout(Duration::from_secs(2));
-    let connection = Connection::connect(options).await.unwrap();
-    let broker = JetStreamBroker::open(connection, site.config.clone()).await.unwrap();
+    let broker = impatient(&site, &proxy).await;
 
     let id = put(&producer, job()).await;
     proxy.misroute(PULLS, usize::MAX);
@@ -162,6 +167,27 @@ async fn a_pull_that_no_consumer_hears_is_sent_again_until_the_request_timeout()
     let id = put(&producer, job()).await;
     proxy.misroute(PULLS, 2);
     assert_eq!(Worker::of(&broker).await.work(1).await, [id]);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn under_interest_nothing_is_routed_until_every_groups_consumer_listens() {
+    join_all(["workers", "other"].map(async |deaf| {
+        let site = Site::shared().keeping(Interest);
+        let other = site.in_group("other").open().await;
+        Worker::of(&other).await.subscription.close().await.unwrap();
+        let proxy = Proxy::start(&site.url);
+        let broker = impatient(&site, &proxy).await;
+        let pulls = format!("{PULLS}{}.{deaf}_", site.stream());
+
+        proxy.misroute(&pulls, usize::MAX);
+        let error = soon(broker.route(job())).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unavailable, "{deaf}: {error}");
+        proxy.misroute(&pulls, 2);
+        let id = put(&broker, job()).await;
+        assert_eq!([drain(&broker).await, drain(&other).await], [[id], [id]], "{deaf}");
+    }))
+    .await;
 }
 
 #[tokio::test]

@@ -136,6 +136,25 @@ async fn under_every_policy_a_delay_is_counted_kept_and_purged() {
 
 #[tokio::test]
 #[ignore = "needs NATS: run cargo xtask test"]
+async fn under_every_policy_what_was_handed_back_keeps_its_order_for_the_next_process() {
+    for (policy, retention) in policies() {
+        let site = Site::shared().keeping(retention);
+        let broker = site.open().await;
+        let ids = fill(&broker, 3, job).await;
+        let (mut worker, mut leased) = (Worker::of(&broker).await, Vec::new());
+        while leased.len() < ids.len() {
+            leased.extend(worker.lease(ids.len()).await);
+        }
+        worker.subscription.close().await.unwrap();
+        for delivery in &leased {
+            broker.release(delivery).await.unwrap();
+        }
+        assert_eq!(Worker::of(&site.open().await).await.work(3).await, ids, "{policy}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
 async fn at_the_limit_on_messages_the_oldest_are_dropped() {
     for retention in limited(None, Some(3), None) {
         let broker = Site::shared().keeping(retention).open().await;
