@@ -14,7 +14,7 @@ use crate::notices::backoff;
 use crate::pull::{Fault, Pull, Status};
 use crate::survey::StreamState;
 
-/// How long a replica that is behind gets before it is asked again.
+/// How long a consumer that is behind gets before it is asked again.
 const CATCH_UP: Duration = Duration::from_millis(5);
 
 impl Backend {
@@ -51,18 +51,21 @@ impl Backend {
         }
     }
 
-    /// Whether the lane's consumer has yet to deliver a message that was there at `state`. Its
-    /// leader reads its own replica of the stream, which may lack a confirmed write.
+    /// Whether the lane's consumer has yet to deliver a message that was there at `state`.
+    ///
+    /// It can answer "no messages" after a confirmed write: it goes by a count that the server
+    /// raises only after confirming, and in a cluster it reads its own replica of the stream.
     async fn lags(
         self: &Arc<Self>,
         lane: &Lane,
         state: &StreamState,
     ) -> Result<bool, BackendError> {
-        if !state.replicated {
+        let name = &self.consumer(lane).await?.name;
+        let info = self.consumer_info(name).await.map_err(without_doubt)?;
+        let from = info.delivered.stream_seq + 1;
+        if info.paused || from > state.last_seq {
             return Ok(false);
         }
-        let name = &self.consumer(lane).await?.name;
-        let from = self.consumer_info(name).await.map_err(without_doubt)?.delivered.stream_seq + 1;
         let filter = self.layout.lane_filter(lane);
         let next = self.connection.next_message(&self.layout.stream, from, &filter).await?;
         Ok(next.is_some_and(|message| message.sequence <= state.last_seq))

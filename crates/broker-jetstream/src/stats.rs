@@ -30,11 +30,11 @@ impl Backend {
         only: Option<&Queue>,
     ) -> Result<Vec<QueueStats>, BackendError> {
         let state = self.stream_state(&self.layout.ready_filter(only)).await?;
-        let mut lanes = BTreeMap::new();
+        let (stock, mut lanes) = (self.stock_of(&state), BTreeMap::new());
         // A lane has no consumer if it was deleted, or if this group has yet to replay it.
         if self.policy() != RetentionPolicy::Interest {
             let untouched = |(lane, ready)| (lane, Progress { ready, ..Progress::default() });
-            lanes.extend(self.stock_of(&state).into_iter().map(untouched));
+            lanes.extend(stock.clone().into_iter().map(untouched));
         }
         let mut queues = BTreeMap::new();
         for info in self.consumers_in(only).await? {
@@ -45,7 +45,10 @@ impl Backend {
             if let Some((lane, _)) = self.layout.parse_lane(filter)
                 && info.name == consumer_name(&self.config.group, &lane)
             {
-                lanes.insert(lane, Progress::from(&info));
+                // A message that is delivered before the server has counted it can stay in the
+                // count until a pull next reads to the end of the lane.
+                let ready = info.num_pending.min(stock.get(&lane).copied().unwrap_or(0));
+                lanes.insert(lane, Progress::new(ready, &info));
             } else if let Some(queue) = self.layout.parse_delayed(filter)
                 && info.name == keeper_name(&queue)
                 && info.num_pending > 0
@@ -114,10 +117,10 @@ impl Backend {
     }
 }
 
-impl From<&ConsumerInfo> for Progress {
-    fn from(info: &ConsumerInfo) -> Self {
+impl Progress {
+    fn new(ready: u64, info: &ConsumerInfo) -> Self {
         Self {
-            ready: info.num_pending,
+            ready,
             leased: info.num_ack_pending,
             delivered: info.delivered.stream_seq,
             acknowledged: info.ack_floor.stream_seq,

@@ -26,6 +26,9 @@ pub(crate) struct ConsumerInfo {
     pub ack_floor: Position,
     pub num_pending: u64,
     pub num_ack_pending: u64,
+    /// Set by an operator, on the server.
+    #[serde(default)]
+    pub paused: bool,
     cluster: Option<ClusterInfo>,
 }
 

@@ -38,7 +38,7 @@ struct Detour {
     prefix: String,
     left: usize,
     /// Where they go instead, if anywhere.
-    to: Option<&'static str>,
+    to: Option<String>,
 }
 
 impl Proxy {
@@ -97,8 +97,13 @@ impl Proxy {
     /// Sends the next `count` publishes whose subject starts with `prefix` to a subject that nobody
     /// listens to, so that the server answers "no responders".
     pub fn misroute(&self, prefix: &str, count: usize) {
+        self.redirect(prefix, count, "nowhere");
+    }
+
+    /// Sends the next `count` publishes whose subject starts with `prefix` to the subject `to`.
+    pub fn redirect(&self, prefix: &str, count: usize, to: &str) {
         self.state.lock().detour =
-            Detour { prefix: prefix.into(), left: count, to: Some("nowhere") };
+            Detour { prefix: prefix.into(), left: count, to: Some(to.into()) };
     }
 
     /// Drops the next `count` publishes whose subject starts with `prefix`, so that nothing answers.
@@ -211,7 +216,7 @@ impl State {
                 *self.published.entry(subject.into()).or_default() += 1;
                 if self.detour.left > 0 && subject.starts_with(&self.detour.prefix) {
                     self.detour.left -= 1;
-                    return Some(line.replacen(subject, self.detour.to?, 1));
+                    return Some(line.replacen(subject, self.detour.to.as_ref()?, 1));
                 }
             }
             (Some("MSG" | "HMSG"), ..) if self.swallowing && self.spared > 0 => self.spared -= 1,

@@ -34,7 +34,8 @@ pub struct QueueStatus {
 }
 
 impl Runtime {
-    /// The queues that hold something or are paused, in order of name.
+    /// The queues that hold something or are paused, in order of name. The counts are the
+    /// broker's, and may lag a moment behind a submit.
     pub async fn queues(&self) -> Result<Vec<QueueStatus>, Error> {
         let shared = self.shared();
         let paused = shared.backoff().retry(|| shared.paused()).await?;

@@ -1,10 +1,10 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use serde_json::Value;
+use serde_json::{Value, json};
 use taskplane_broker_jetstream::StreamRetentionConfig::Interest;
 use taskplane_broker_jetstream::{ConnectOptions, Connection, JetStreamBroker, Storage};
-use taskplane_core::broker::Demand;
+use taskplane_core::broker::{Demand, Subscribe};
 use taskplane_core::{Broker, CancellationToken, ErrorKind, Priority, Timestamp};
 use taskplane_nats_harness::{Proxy, Server};
 use taskplane_testkit::eventually;
@@ -123,7 +123,7 @@ async fn a_pull_whose_delivery_was_lost_is_sent_again() {
     eventually("a pull to stand", standing).await;
     proxy.swallow_replies();
     put(&producer, job()).await;
-    eventually("the delivery to be lost", async || counts(&producer).await == [0, 1, 0]).await;
+    comes_to_count(&producer, [0, 1, 0]).await;
     eventually("the proxy to have seen it", async || proxy.swallowed() > 0).await;
     proxy.restore();
     put(&producer, job()).await;
@@ -141,7 +141,7 @@ async fn a_request_about_consumers_that_no_server_answers_is_sent_again() {
         let requests = format!("$JS.API.CONSUMER.{verb}.");
         proxy.lose(&requests, 1);
         put(&broker, job()).await;
-        assert_eq!(broker.stats(None).await.unwrap()[0].ready, 1);
+        eventually("a count", async || broker.count_invocations(None).await.unwrap() == 1).await;
         assert!(proxy.count(&requests) > 1, "{verb}");
     }))
     .await;
@@ -167,6 +167,52 @@ async fn a_pull_that_no_consumer_hears_is_sent_again_until_the_request_timeout()
     let id = put(&producer, job()).await;
     proxy.misroute(PULLS, 2);
     assert_eq!(Worker::of(&broker).await.work(1).await, [id]);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_consumer_that_has_yet_to_count_a_route_is_asked_again() {
+    let site = Site::shared();
+    let proxy = Proxy::start(&site.url);
+    let broker = Site { url: proxy.url(), ..site.clone() }.open().await;
+    // An idle queue's consumer gives the same "no messages" as one that is behind.
+    broker.subscribe(Subscribe::new(["idle".parse().unwrap()])).await.unwrap();
+    let idle = format!("{PULLS}{}.{}", site.stream(), site.consumers().await[0]);
+
+    let id = put(&broker, job()).await;
+    proxy.redirect(PULLS, 2, &idle);
+    assert_eq!(broker.retrieve_invocation(None).await.unwrap(), Some(id));
+
+    put(&broker, job()).await;
+    proxy.redirect(PULLS, 2, &idle);
+    broker.purge(None).await.unwrap();
+    site.comes_to_hold(0).await;
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_consumer_is_not_believed_to_have_more_ready_than_the_stream_holds() {
+    let (site, empty) = (Site::shared(), Site::shared());
+    let proxy = Proxy::start(&site.url);
+    let broker = Site { url: proxy.url(), ..site }.open().await;
+    put(&broker, job()).await;
+    comes_to_count(&broker, [1, 0, 0]).await;
+
+    empty.open().await;
+    let info = "$JS.API.STREAM.INFO.";
+    proxy.redirect(info, usize::MAX, &format!("{info}{}", empty.stream()));
+    assert_eq!(counts(&broker).await, [0, 0, 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_consumer_that_is_paused_on_the_server_is_not_waited_for() {
+    let site = Site::shared();
+    let broker = site.open().await;
+    put(&broker, job()).await;
+    let consumer = format!(".{}", site.consumers().await[0]);
+    site.api("CONSUMER.PAUSE", &consumer, json!({ "pause_until": Timestamp::now() + HOUR })).await;
+    assert_eq!(broker.retrieve_invocation(None).await.unwrap(), None);
 }
 
 #[tokio::test]

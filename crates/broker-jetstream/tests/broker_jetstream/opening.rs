@@ -51,7 +51,7 @@ async fn differences_are_reported_and_applied_only_on_request() {
     let differences = second.differences().await.unwrap();
     let differences: Vec<_> = differences.iter().map(ToString::to_string).collect();
     assert_eq!(differences, ["max_msgs is unlimited, not 2"]);
-    assert_eq!(counts(&second).await, [5, 0, 0]);
+    comes_to_count(&second, [5, 0, 0]).await;
 
     second.apply_config().await.unwrap();
     assert_eq!(second.differences().await.unwrap(), []);
@@ -71,7 +71,7 @@ async fn many_processes_can_start_at_once_with_different_leases() {
     });
     join_all(started).await;
     assert_eq!(site.consumers().await.len(), 1);
-    assert_eq!(counts(&site.open().await).await, [8, 0, 0]);
+    comes_to_count(&site.open().await, [8, 0, 0]).await;
 }
 
 #[tokio::test]
@@ -91,7 +91,8 @@ async fn two_namespaces_on_one_connection_never_meet() {
     put(&ours, job_in(HOUR)).await;
     assert_eq!((drain(&theirs).await, counts(&theirs).await), (vec![], [0; 3]));
     theirs.purge(None).await.unwrap();
-    assert_eq!((counts(&ours).await, drain(&ours).await), ([1, 0, 1], vec![id]));
+    comes_to_count(&ours, [1, 0, 1]).await;
+    assert_eq!(drain(&ours).await, [id]);
 }
 
 #[tokio::test]

@@ -122,7 +122,7 @@ async fn under_every_policy_a_delay_is_counted_kept_and_purged() {
         let broker = site.open().await;
         put(&broker, job_in(HOUR)).await;
         put(&site.open().await, job_in(HOUR)).await;
-        assert_eq!(counts(&broker).await, [0, 0, 2]);
+        comes_to_count(&broker, [0, 0, 2]).await;
         let mut route = job_in(QUIET);
         route.hint = Some("hint".into());
         put(&broker, route.clone()).await;

@@ -156,6 +156,11 @@ pub(crate) async fn counts(broker: &JetStreamBroker) -> [u64; 3] {
     stats.first().map_or([0; 3], |queue| [queue.ready, queue.leased, queue.delayed])
 }
 
+/// Waits for these [`counts`], which may lag behind a route.
+pub(crate) async fn comes_to_count(broker: &JetStreamBroker, expected: [u64; 3]) {
+    eventually(&format!("counts of {expected:?}"), async || counts(broker).await == expected).await;
+}
+
 pub(crate) async fn soon<T>(event: impl Future<Output = T>) -> T {
     timeout(Duration::from_secs(60), event).await.expect("it should happen within a minute")
 }

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::json;
 use taskplane::Runtime;
 
-use crate::rig::{Process, Rig, column};
+use crate::rig::{Process, Rig, column, eventually};
 
 const BATCH: &str = "submit job --batch batch.jsonl --key-field id";
 
@@ -84,7 +84,7 @@ fn a_batch_is_submitted_whole_although_nobody_reads_the_ids() {
     let rig = Rig::new();
     rig.write("batch.jsonl", numbered(300));
     rig.run_unread(BATCH).exits(0, "submitted 300 tasks");
-    assert_eq!(rig.json("queues")[0]["ready"], 300);
+    eventually("all to be counted", || (rig.json("queues").first()?["ready"] == 300).then_some(()));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -3,7 +3,7 @@
 use serde_json::json;
 use taskplane::{Json, Task, TaskError};
 
-use crate::rig::{Process, Rig, column};
+use crate::rig::{Process, Rig, column, eventually};
 
 #[derive(serde::Serialize, serde::Deserialize)]
 struct Doomed;
@@ -100,7 +100,7 @@ fn a_paused_queue_keeps_its_tasks_until_it_is_resumed() {
     rig.line("submit job --delay 1h");
     rig.line("submit other --wait");
     let queue = json!({"name": "job", "ready": 1, "running": 0, "delayed": 1, "paused": true});
-    assert_eq!(rig.json("queues")[0], queue);
+    eventually("both to be counted", || (rig.json("queues")[0] == queue).then_some(()));
     let table = rig.run("queues").ok().lines();
     assert_eq!(table[1].split_whitespace().collect::<Vec<_>>(), ["job", "1", "0", "1", "paused"]);
 

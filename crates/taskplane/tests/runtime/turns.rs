@@ -66,11 +66,12 @@ async fn five_thousand_tasks_in_an_hours_backoff_hold_up_nothing(fx: Fixture) {
     let worker = runtime.worker().register(picky).lease(LONG_LEASE).concurrency(64);
     let _worker = worker.start().await.unwrap();
     let policy = RetryPolicy::DEFAULT.with_backoff(HOUR, HOUR);
-    for _ in 0..5 {
+    for round in 1..=5 {
         let jobs = (0..1_000).map(|_| runtime.submit(Job(1)).retry_policy(policy));
         accepted(runtime.submit_many(jobs).await);
         eventually("them to back off", async || {
-            runtime.queues().await.unwrap().iter().all(|queue| queue.ready + queue.running == 0)
+            let queues = runtime.queues().await.unwrap();
+            queues.iter().any(|it| it.ready + it.running == 0 && it.delayed >= round * 1_000)
         })
         .await;
     }

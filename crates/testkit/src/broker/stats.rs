@@ -44,6 +44,7 @@ pub async fn lanes_are_those_that_hold_something_ready_or_leased(fixture: Fixtur
     broker.put(due_at(&a, now() + HOUR)).await;
     assert_eq!(priorities().await, []);
     broker.put(edit(to(&a), |route| route.priority = Priority::Low)).await;
+    broker.counts_to(Some(&a), 1).await;
     assert_eq!(priorities().await, [Priority::Low]);
     let delivery = broker.worker(&[&a]).await.one().await;
     assert_eq!(priorities().await, [Priority::Low]);
@@ -64,6 +65,7 @@ async fn oldest(
 async fn route_and_pause(broker: &Rig, queue: &TaskName) -> Timestamp {
     broker.put(to(queue)).await;
     let routed = now() + SKEW;
+    broker.counts_to(Some(queue), 1).await;
     sleep(GAP).await;
     routed
 }
@@ -88,6 +90,7 @@ pub async fn lane_times_move_on_as_the_backlog_does(fixture: Fixture) {
     let (broker, [a]) = (fixture.start().await, names(["a"]));
     let first = route_and_pause(&broker, &a).await;
     broker.fill(&a, 2).await;
+    broker.counts_to(Some(&a), 3).await;
     // Taking two gives a broker that knows only the time of its last delivery a chance.
     assert_eq!(broker.take(2, Some(&a)).await.len(), 2);
     eventually("the lane times to pass the first invocation", async || {

@@ -4,6 +4,7 @@ use taskplane_core::broker::{Demand, Route};
 use taskplane_core::{InvocationId, Priority, TaskName};
 
 use super::rig::*;
+use crate::eventually;
 
 /// How many of a flooding principal's invocations may leave before another's.
 const FAIRNESS: usize = 1_000;
@@ -57,6 +58,7 @@ pub async fn a_worker_gives_its_busy_queues_equal_turns(fixture: Fixture) {
     let (broker, [first, b, c]) = (fixture.start().await, names(["-", "b", "c"]));
     for (queue, count) in [(&first, 900), (&b, 300), (&c, 300)] {
         broker.fill(queue, count).await;
+        broker.counts_to(Some(queue), count).await;
     }
     let deliveries = broker.worker(&[&first, &b, &c]).await.exactly(450).await;
     let shares = [&first, &b, &c].map(|queue| from(queue, &deliveries));
@@ -68,8 +70,7 @@ pub async fn a_busy_worker_turns_to_a_queue_that_gets_work_later(fixture: Fixtur
     broker.fill(&first, 2_000).await;
     let mut worker = broker.worker(&[&first, &late]).await;
     broker.ack_all(&worker.exactly(20).await).await;
-    let id = broker.put(to(&late)).await;
-    assert_comes_soon(&broker, &mut worker, id).await;
+    assert_comes_soon(&broker, &mut worker, to(&late), 1).await;
 }
 
 async fn fill_priorities(broker: &Rig, queue: &TaskName) -> Vec<(Priority, Vec<InvocationId>)> {
@@ -103,6 +104,7 @@ pub async fn retrievals_give_priorities_weighted_turns(fixture: Fixture) {
 pub async fn leases_give_priorities_weighted_turns(fixture: Fixture) {
     let (broker, [a]) = (fixture.start().await, names(["a"]));
     let routed = fill_priorities(&broker, &a).await;
+    broker.counts_to(Some(&a), routed.iter().map(|(_, ids)| ids.len()).sum()).await;
     let deliveries = broker.worker(&[&a]).await.exactly(40 * 13).await;
     assert_weighted(&routed, &ids_of(&deliveries));
 }
@@ -123,9 +125,10 @@ pub async fn a_flooding_principal_does_not_hold_up_the_lease_of_another(fixture:
     broker.fill_like(of("flood", &a), 5_000).await;
     let mut worker = broker.worker(&[&a]).await;
     broker.ack_all(&worker.exactly(20).await).await;
+    let mut left = 5_000 - 20;
     for other in ["b", "c", "default"] {
-        let id = broker.put(of(other, &a)).await;
-        assert_comes_soon(&broker, &mut worker, id).await;
+        left += 1;
+        left -= assert_comes_soon(&broker, &mut worker, of(other, &a), left).await;
     }
 }
 
@@ -143,13 +146,22 @@ fn of(principal: &str, queue: &TaskName) -> Route {
     edit(to(queue), |route| route.principal = principal.parse().unwrap())
 }
 
-async fn assert_comes_soon(broker: &Rig, worker: &mut Worker, id: InvocationId) {
+/// Routes an invocation that brings its queue to `held`, and works until that one comes. Answers
+/// how many were worked.
+async fn assert_comes_soon(broker: &Rig, worker: &mut Worker, route: Route, held: usize) -> usize {
+    let queue = route.queue.clone().expect("a named queue");
+    let id = broker.put(route).await;
+    eventually("the route to be counted", async || {
+        let stats = broker.stats_of(&queue).await;
+        stats.ready + stats.leased == held as u64
+    })
+    .await;
     let mut before = 0;
     while before < FAIRNESS {
         let deliveries = worker.lease(&Demand::new(10)).await;
         broker.ack_all(&deliveries).await;
         if ids_of(&deliveries).contains(&id) {
-            return;
+            return before + deliveries.len();
         }
         before += deliveries.len();
     }

@@ -25,6 +25,7 @@ pub async fn a_worker_of_the_global_queue_gets_that_first(fixture: Fixture) {
     let (broker, [a]) = (fixture.start().await, names(["a"]));
     let named = broker.fill(&a, 3).await;
     let global = broker.fill_like(to_global(), 3).await;
+    broker.counts_to(None, 6).await;
     let mut worker =
         broker.serve(edit(serving(&[&a], HOUR), |request| request.global = true)).await;
     let deliveries = worker.exactly(6).await;
