@@ -27,8 +27,8 @@ use crate::wait::Waiters;
 /// - [`extend`](Broker::extend) never reports a lost lease, since the server does not tell.
 /// - An invocation that was handed back, or whose lease expired, counts as leased until it is
 ///   delivered again. [Waiting for work](Broker::wait_for_work) can reorder several of those.
-/// - Counts, and the turns of a subscription, may lag a moment behind a confirmed route. A ready
-///   count may also run high, though never above what the stream holds.
+/// - Counts, waiters and a subscription's turns may lag a moment behind a confirmed route. The
+///   ready count of a queue that has something ready may also run a little high.
 /// - One routed invocation wakes one [waiter](Broker::wait_for_work) of each opened broker.
 /// - [`purge`](Broker::purge) removes ready invocations for this group, and delayed ones for all.
 #[derive(Clone)]

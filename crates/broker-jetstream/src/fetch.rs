@@ -14,9 +14,6 @@ use crate::notices::backoff;
 use crate::pull::{Fault, Pull, Status};
 use crate::survey::StreamState;
 
-/// How long a consumer that is behind gets before it is asked again.
-const CATCH_UP: Duration = Duration::from_millis(5);
-
 impl Backend {
     /// Leases up to `batch` of the lane's messages that are ready now, and misses none that was
     /// there at `state`.
@@ -29,21 +26,23 @@ impl Backend {
         let deadline = Instant::now() + self.connection.request_timeout();
         let mut messages = Vec::new();
         let fetched = async {
-            loop {
+            while messages.len() < batch {
                 let before = messages.len();
                 let wanted = (batch - before).min(self.consumer(lane).await?.max_batch);
                 self.pull(lane, Pull::Ready(wanted), &mut messages).await?;
-                if messages.len() == before + wanted && messages.len() < batch {
+                if messages.len() == before + wanted {
                     continue;
                 }
-                if messages.len() == batch || !self.lags(lane, state).await? {
-                    return Ok(());
+                if !self.lags(lane, state).await? {
+                    break;
                 }
                 if Instant::now() >= deadline {
                     return Err(unavailable("a consumer stays behind its stream"));
                 }
-                sleep(CATCH_UP).await;
+                // A pull that may wait reads the stream, whatever the count says.
+                self.pull(lane, Pull::Soon(1), &mut messages).await?;
             }
+            Ok(())
         };
         match fetched.await {
             Err(error) if messages.is_empty() => Err(error),
@@ -63,12 +62,16 @@ impl Backend {
         let name = &self.consumer(lane).await?.name;
         let info = self.consumer_info(name).await.map_err(without_doubt)?;
         let from = info.delivered.stream_seq + 1;
-        if info.paused || from > state.last_seq {
+        if from > state.last_seq {
             return Ok(false);
         }
         let filter = self.layout.lane_filter(lane);
         let next = self.connection.next_message(&self.layout.stream, from, &filter).await?;
-        Ok(next.is_some_and(|message| message.sequence <= state.last_seq))
+        let lags = next.is_some_and(|message| message.sequence <= state.last_seq);
+        if lags && info.paused {
+            return Err(unavailable(format!("the consumer {name} is paused on the server")));
+        }
+        Ok(lags)
     }
 
     /// Whether a [`Pull::Peek`] or a [`Pull::Watch`] sees a message.

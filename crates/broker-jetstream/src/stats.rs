@@ -46,7 +46,8 @@ impl Backend {
                 && info.name == consumer_name(&self.config.group, &lane)
             {
                 // A message that is delivered before the server has counted it can stay in the
-                // count until a pull next reads to the end of the lane.
+                // count until a pull next reads to the end of the lane. So the count is capped
+                // here, and dropped below if the lane has no message left to deliver.
                 let ready = info.num_pending.min(stock.get(&lane).copied().unwrap_or(0));
                 lanes.insert(lane, Progress::new(ready, &info));
             } else if let Some(queue) = self.layout.parse_delayed(filter)
@@ -63,7 +64,9 @@ impl Backend {
         });
         for (lane, progress, times) in timed.buffered(AT_ONCE).try_collect::<Vec<_>>().await? {
             let queue = entry(&mut queues, lane.queue);
-            queue.ready += progress.ready;
+            if times.as_ref().is_some_and(|times| times.oldest_ready.is_some()) {
+                queue.ready += progress.ready;
+            }
             queue.leased += progress.leased;
             queue.lanes.extend(times);
         }

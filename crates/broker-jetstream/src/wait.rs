@@ -134,13 +134,16 @@ impl Watcher {
     /// waiter has not taken, and others still wait, the lane is counted at growing intervals.
     async fn watch_lane(&self, lane: Lane) {
         const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-        let (mut counted, mut pause) = (0, Duration::ZERO);
+        let (mut tally, mut pause) = (Tally::default(), Duration::ZERO);
         loop {
-            let arrivals = self.next_arrivals(&lane, &mut counted).await.unwrap_or_else(|error| {
-                tracing::debug!(%error, "cannot watch a lane for work");
-                counted = 0;
-                0
-            });
+            let arrivals = match self.next_look(&lane).await {
+                Ok(look) => look.map_or(0, |look| tally.arrivals(look, pause == LONGEST_PAUSE)),
+                Err(error) => {
+                    tracing::debug!(%error, "cannot watch a lane for work");
+                    tally = Tally::default();
+                    0
+                }
+            };
             for _ in 0..arrivals.min(self.watch.strong_count() as u64) {
                 self.bell.notify_one();
             }
@@ -150,11 +153,11 @@ impl Watcher {
         }
     }
 
-    /// `counted` is how many deliveries the lane had made or had in store at the last look.
-    async fn next_arrivals(&self, lane: &Lane, counted: &mut u64) -> Result<u64, BackendError> {
+    /// Counts the lane once it has work. `None` if the watch has run out first.
+    async fn next_look(&self, lane: &Lane) -> Result<Option<Look>, BackendError> {
         let backend = &self.backend;
         if !backend.sees_work(lane, Pull::Watch).await? {
-            return Ok(0);
+            return Ok(None);
         }
         let consumer = backend.consumer(lane).await?;
         let info = backend.consumer_info(&consumer.name).await.map_err(without_doubt)?;
@@ -163,7 +166,48 @@ impl Watcher {
             0 => backend.sees_work(lane, Pull::Peek).await?.into(),
             pending => pending,
         };
-        let total = info.delivered.consumer_seq + ready;
-        Ok(total.abs_diff(std::mem::replace(counted, total)).min(ready))
+        Ok(Some(Look { delivered: info.delivered.consumer_seq, ready }))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Look {
+    delivered: u64,
+    ready: u64,
+}
+
+/// Tells from one look at a lane to the next how many messages are new.
+#[derive(Debug, Default)]
+struct Tally {
+    /// How many deliveries the lane had made or had in store at the last look.
+    total: u64,
+    /// How many it had made when something last arrived.
+    delivered: u64,
+}
+
+impl Tally {
+    /// A count that ran high and was then corrected hides an arrival. So work that has `lain` for
+    /// long counts as new once more, if anything was delivered since the last arrival.
+    fn arrivals(&mut self, Look { delivered, ready }: Look, lain: bool) -> u64 {
+        let new = std::mem::replace(&mut self.total, delivered + ready).abs_diff(self.total);
+        let arrivals = new.max((lain && delivered != self.delivered).into()).min(ready);
+        if arrivals > 0 {
+            self.delivered = delivered;
+        }
+        arrivals
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_arrival_that_a_corrected_count_hides_is_found_late_and_once() {
+        let mut tally = Tally::default();
+        let one_too_many = Look { delivered: 7, ready: 2 };
+        assert_eq!([false, true].map(|lain| tally.arrivals(one_too_many, lain)), [2, 0]);
+        let next = Look { delivered: 8, ready: 1 };
+        assert_eq!([false, true, true].map(|lain| tally.arrivals(next, lain)), [0, 1, 0]);
     }
 }

@@ -199,20 +199,23 @@ async fn a_consumer_is_not_believed_to_have_more_ready_than_the_stream_holds() {
     comes_to_count(&broker, [1, 0, 0]).await;
 
     empty.open().await;
-    let info = "$JS.API.STREAM.INFO.";
-    proxy.redirect(info, usize::MAX, &format!("{info}{}", empty.stream()));
-    assert_eq!(counts(&broker).await, [0, 0, 0]);
+    for request in ["$JS.API.STREAM.INFO.", "$JS.API.STREAM.MSG.GET."] {
+        proxy.redirect(request, usize::MAX, &format!("{request}{}", empty.stream()));
+        assert_eq!(counts(&broker).await, [0, 0, 0], "{request}");
+    }
 }
 
 #[tokio::test]
 #[ignore = "needs NATS: run cargo xtask test"]
-async fn a_consumer_that_is_paused_on_the_server_is_not_waited_for() {
+async fn a_consumer_that_is_paused_on_the_server_is_named_as_the_cause() {
     let site = Site::shared();
     let broker = site.open().await;
     put(&broker, job()).await;
     let consumer = format!(".{}", site.consumers().await[0]);
     site.api("CONSUMER.PAUSE", &consumer, json!({ "pause_until": Timestamp::now() + HOUR })).await;
-    assert_eq!(broker.retrieve_invocation(None).await.unwrap(), None);
+    for result in [broker.retrieve_invocation(None).await.map(drop), broker.purge(None).await] {
+        assert!(result.unwrap_err().to_string().contains("is paused on the server"));
+    }
 }
 
 #[tokio::test]

@@ -87,7 +87,8 @@ pub trait Broker: Send + Sync + 'static {
         language: &str,
     ) -> Result<Option<InvocationId>, BackendError>;
 
-    /// How many invocations are ready in the queue `name`, or in all queues.
+    /// How many invocations are ready in the queue `name`, or in all queues. Like
+    /// [`stats`](Self::stats), it may lag a moment behind a route or an acknowledgement.
     async fn count_invocations(&self, name: Option<&TaskName>) -> Result<usize, BackendError> {
         let ready: u64 = self.stats(name).await?.iter().map(|queue| queue.ready).sum();
         Ok(usize::try_from(ready).unwrap_or(usize::MAX))
