@@ -36,6 +36,8 @@ struct State {
 #[derive(Debug, Default)]
 struct Detour {
     prefix: String,
+    /// How many still take the usual way first.
+    spared: usize,
     left: usize,
     /// Where they go instead, if anywhere.
     to: Option<String>,
@@ -102,13 +104,19 @@ impl Proxy {
 
     /// Sends the next `count` publishes whose subject starts with `prefix` to the subject `to`.
     pub fn redirect(&self, prefix: &str, count: usize, to: &str) {
+        self.redirect_after(0, prefix, count, to);
+    }
+
+    /// Lets `spared` more of those publishes pass, and then [redirects](Self::redirect).
+    pub fn redirect_after(&self, spared: usize, prefix: &str, count: usize, to: &str) {
         self.state.lock().detour =
-            Detour { prefix: prefix.into(), left: count, to: Some(to.into()) };
+            Detour { prefix: prefix.into(), spared, left: count, to: Some(to.into()) };
     }
 
     /// Drops the next `count` publishes whose subject starts with `prefix`, so that nothing answers.
     pub fn lose(&self, prefix: &str, count: usize) {
-        self.state.lock().detour = Detour { prefix: prefix.into(), left: count, to: None };
+        self.state.lock().detour =
+            Detour { prefix: prefix.into(), spared: 0, left: count, to: None };
     }
 
     /// Ends a cut, and the swallowing of replies.
@@ -215,6 +223,10 @@ impl State {
             (Some("PUB" | "HPUB"), Some(subject), _) => {
                 *self.published.entry(subject.into()).or_default() += 1;
                 if self.detour.left > 0 && subject.starts_with(&self.detour.prefix) {
+                    if self.detour.spared > 0 {
+                        self.detour.spared -= 1;
+                        return Some(line);
+                    }
                     self.detour.left -= 1;
                     return Some(line.replacen(subject, self.detour.to.as_ref()?, 1));
                 }

@@ -12,7 +12,7 @@ use crate::JetStreamTaskStore;
 use crate::format::{self, Hold, Log, Slot};
 use crate::head::{Head, Record, Tip, about};
 use crate::patience::Patience;
-use crate::stream::Write;
+use crate::stream::{Message, Write};
 
 /// An appender looks for a hold before each position that is a multiple of this, which bounds how
 /// many more appends a change of the record can lose to.
@@ -40,7 +40,7 @@ impl JetStreamTaskStore {
         loop {
             let tip = match remembered.take() {
                 Some(tip) => Some(tip),
-                None => self.read_head(id).await?.tip(),
+                None => self.read_head(id, |log| log.running == attempt).await?.tip(),
             };
             let Some(Tip { sequence, log }) = tip.filter(|tip| tip.log.running == attempt) else {
                 self.tips.forget(id);
@@ -123,7 +123,7 @@ impl JetStreamTaskStore {
                 }
                 _ if !events.is_empty() => break,
                 Found::Overwritten { by } => return Ok(gap_to(log.dropped_at(by).max(after + 1))),
-                Found::Missing if self.read_record(id).await?.is_none() => {
+                Found::Missing if self.read_record(id, 0).await?.is_none() => {
                     return Ok(EventRead::NoSuchTask);
                 }
                 // Somebody has removed it from the stream by hand.
@@ -135,14 +135,16 @@ impl JetStreamTaskStore {
 
     /// One read, unless the reader is behind both the latest event and the record.
     async fn view(&self, id: TaskId, after: u64) -> Result<Option<View>, BackendError> {
-        let (log, at_hand) = match self.read_head(id).await? {
+        // A reader has seen `after`, unless it only asks where the log ends.
+        let is_expected = |log: &Log| log.last >= after || after == u64::MAX;
+        let (log, at_hand) = match self.read_head(id, is_expected).await? {
             Head::Absent | Head::Tombstone { .. } => return Ok(None),
             Head::Record(record) => return Ok(Some(View::of(&record))),
             Head::Event { slot, .. } => (slot.log, vec![(slot.position, slot.event)]),
         };
         let mut view = View { log, finished: false, at_hand };
         if (log.dropped_at(log.last)..log.base).contains(&after) {
-            let Some(record) = self.read_record(id).await? else { return Ok(None) };
+            let Some(record) = self.read_record(id, log.revision).await? else { return Ok(None) };
             let of_record = View::of(&record);
             if record.revision != log.revision {
                 return Ok(Some(of_record));
@@ -162,13 +164,16 @@ impl JetStreamTaskStore {
             return Ok(Found::Event { position, event: event.clone() });
         }
         let subject = self.subjects.slot(id, view.log.slot(position));
-        let Some(message) = self.stream.last(&subject).await? else { return Ok(Found::Missing) };
-        let slot = Slot::decode(&message.body).map_err(|error| about(id, error))?;
-        Ok(match slot.position.cmp(&position) {
-            Ordering::Less => Found::Missing,
-            Ordering::Equal => Found::Event { position, event: slot.event },
-            Ordering::Greater => Found::Overwritten { by: slot.position },
-        })
+        let decode = |found: Option<Message>| {
+            let Some(message) = found else { return Ok(Found::Missing) };
+            let slot = Slot::decode(&message.body).map_err(|error| about(id, error))?;
+            Ok(match slot.position.cmp(&position) {
+                Ordering::Less => Found::Missing,
+                Ordering::Equal => Found::Event { position, event: slot.event },
+                Ordering::Greater => Found::Overwritten { by: slot.position },
+            })
+        };
+        self.read_for_certain(&subject, decode, |found| !matches!(found, Found::Missing)).await
     }
 }
 

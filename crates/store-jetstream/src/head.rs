@@ -96,39 +96,38 @@ impl From<Record> for StoredTask {
 }
 
 impl JetStreamTaskStore {
-    pub(crate) async fn read_head(&self, id: TaskId) -> Result<Head, BackendError> {
-        let Some(Message { subject, sequence, body, .. }) =
-            self.last_for_certain(&self.subjects.task(id)).await?
-        else {
-            return Ok(Head::Absent);
-        };
-        let head = if self.subjects.is_slot(id, &subject) {
-            Slot::decode(&body).map(|slot| Head::Event { sequence, slot })
-        } else {
-            Record::decode(sequence, &body)
-                .map(|record| record.map_or(Head::Tombstone { sequence }, Head::Record))
-        };
-        head.map_err(|error| about(id, error))
+    /// A head that is missing, or whose log the caller does not expect, is the latest for certain.
+    pub(crate) async fn read_head(
+        &self,
+        id: TaskId,
+        is_expected: impl FnOnce(&Log) -> bool,
+    ) -> Result<Head, BackendError> {
+        let decode = |found| self.decode_head(id, found).map_err(|error| about(id, error));
+        let is_expected = |head: &Head| head.tip().is_some_and(|tip| is_expected(&tip.log));
+        self.read_for_certain(&self.subjects.task(id), decode, is_expected).await
     }
 
-    pub(crate) async fn read_record(&self, id: TaskId) -> Result<Option<Record>, BackendError> {
-        match self.last_for_certain(&self.subjects.any_record(id)).await? {
-            Some(message) => {
-                Record::decode(message.sequence, &message.body).map_err(|error| about(id, error))
-            }
-            None => Ok(None),
+    fn decode_head(&self, id: TaskId, found: Option<Message>) -> Result<Head, BackendError> {
+        let Some(Message { subject, sequence, body, .. }) = found else { return Ok(Head::Absent) };
+        if self.subjects.is_slot(id, &subject) {
+            return Ok(Head::Event { sequence, slot: Slot::decode(&body)? });
         }
+        Ok(Record::decode(sequence, &body)?.map_or(Head::Tombstone { sequence }, Head::Record))
     }
 
-    /// A leader that is cut off goes on answering reads after the others have replaced it, and
-    /// would deny the tasks that they have taken since. It can confirm no write, though.
-    async fn last_for_certain(&self, filter: &str) -> Result<Option<Message>, BackendError> {
-        let found = self.stream.last(filter).await?;
-        if found.is_some() || !self.replicated {
-            return Ok(found);
-        }
-        self.stream.prove_leadership(self.subjects.barrier()).await?;
-        self.stream.last(filter).await
+    /// A record that is missing, or older than a revision that the caller `knows`, is so for certain.
+    pub(crate) async fn read_record(
+        &self,
+        id: TaskId,
+        knows: u64,
+    ) -> Result<Option<Record>, BackendError> {
+        let decode = |found: Option<Message>| {
+            let Some(Message { sequence, body, .. }) = found else { return Ok(None) };
+            Record::decode(sequence, &body).map_err(|error| about(id, error))
+        };
+        let is_expected =
+            |found: &Option<Record>| found.as_ref().is_some_and(|it| it.revision >= knows);
+        self.read_for_certain(&self.subjects.any_record(id), decode, is_expected).await
     }
 }
 

@@ -57,7 +57,7 @@ impl JetStreamTaskStore {
     /// The record that `entry` stands for, if it counts.
     pub(crate) async fn look_up(&self, entry: &Message) -> Result<Option<Record>, BackendError> {
         let (Entry { task }, _) = format::decode("index entry", &entry.body)?;
-        let record = self.read_record(task).await?;
+        let record = self.read_record(task, 0).await?;
         Ok(record.filter(|record| record.envelope.index == Some(entry.sequence)))
     }
 }

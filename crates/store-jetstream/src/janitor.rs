@@ -149,7 +149,8 @@ impl JetStreamTaskStore {
         let Some(id) = entry.subject.rsplit('.').next().and_then(|id| id.parse().ok()) else {
             return Ok(Visit::Done);
         };
-        let Some(message) = self.stream.last(&self.subjects.any_record(id)).await? else {
+        let record = self.subjects.any_record(id);
+        let Some(message) = self.read_for_certain(&record, Ok, Option::is_some).await? else {
             return Ok(Visit::Done);
         };
         let envelope = match Envelope::decode(&message.body) {

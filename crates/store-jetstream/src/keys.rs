@@ -89,7 +89,8 @@ impl JetStreamTaskStore {
             IdempotencyClaim::Replay(holder) if holder == claim.task => Ok(true),
             IdempotencyClaim::Claimed => {
                 // `stored` may be old: the key could be free because the submit has failed since.
-                let now = self.read_record(claim.task).await.map_err(in_doubt)?;
+                let now =
+                    self.read_record(claim.task, stored.revision()).await.map_err(in_doubt)?;
                 if now.as_ref().is_none_or(|now| now.task.state() == TaskState::Rejected) {
                     self.release_key(&claim).await.map_err(in_doubt)?;
                 }
@@ -131,7 +132,14 @@ impl JetStreamTaskStore {
 
     pub(crate) async fn release_key(&self, claim: &KeyClaim) -> Result<bool, BackendError> {
         let subject = self.subjects.key(claim);
-        let Some(found) = self.stream.last(&subject).await? else { return Ok(false) };
+        let names_task = |found: &Option<Message>| {
+            found
+                .as_ref()
+                .is_some_and(|it| decode_key(it).is_ok_and(|held| held.task == claim.task))
+        };
+        let Some(found) = self.read_for_certain(&subject, Ok, names_task).await? else {
+            return Ok(false);
+        };
         if self.holder(Some(&found)).await?.is_none_or(|held| held.task != claim.task) {
             return Ok(false);
         }
@@ -142,11 +150,15 @@ impl JetStreamTaskStore {
     /// Who holds a key. The server expires by whole seconds and a little late, so this is exact.
     async fn holder(&self, found: Option<&Message>) -> Result<Option<HeldKey>, BackendError> {
         let Some(message) = found else { return Ok(None) };
-        let (held, _) = format::decode::<HeldKey>("idempotency key", &message.body)?;
+        let held = decode_key(message)?;
         let Some(ttl) = held.ttl_ms.map(Duration::from_millis) else { return Ok(Some(held)) };
         // This machine's clock may run ahead, so the server's has the last word.
         let expired = message.age_at(Clock::system().now()) >= ttl
             && message.age_at(self.stream.state().await?.now) >= ttl;
         Ok((!expired).then_some(held))
     }
+}
+
+fn decode_key(message: &Message) -> Result<HeldKey, BackendError> {
+    Ok(format::decode("idempotency key", &message.body)?.0)
 }

@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod certainty;
 mod config;
 mod controls;
 mod events;

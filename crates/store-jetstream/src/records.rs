@@ -52,14 +52,16 @@ impl JetStreamTaskStore {
 
     /// The task's record. If it has none, removes what an unfinished delete has left.
     async fn find_or_clear(&self, id: TaskId) -> Result<Option<Record>, BackendError> {
-        let through = match self.read_head(id).await? {
+        let through = match self.read_head(id, |_| true).await? {
             Head::Absent => return Ok(None),
             Head::Record(record) => return Ok(Some(record)),
             Head::Tombstone { sequence } => sequence,
-            Head::Event { sequence, .. } => match self.read_record(id).await? {
-                Some(record) => return Ok(Some(record)),
-                None => sequence,
-            },
+            Head::Event { sequence, slot } => {
+                match self.read_record(id, slot.log.revision).await? {
+                    Some(record) => return Ok(Some(record)),
+                    None => sequence,
+                }
+            }
         };
         self.stream.purge(&self.subjects.task(id), through).await?;
         Ok(None)
@@ -72,7 +74,7 @@ impl JetStreamTaskStore {
         next: &Arc<TaskRecord>,
     ) -> Result<Commit<StoredTask>, BackendError> {
         if previous.task.state().is_terminal() {
-            let there = Box::pin(self.read_record(next.id())).await?.is_some();
+            let there = Box::pin(self.read_record(next.id(), 0)).await?.is_some();
             return Ok(if there { Commit::Superseded } else { Commit::Gone });
         }
         if next.result().is_some() || next.payload().size() > previous.task.payload().size() {
@@ -104,7 +106,8 @@ impl JetStreamTaskStore {
             }
             patience.lose().await?;
             Box::pin(self.hold_off_appends(id, revision, &patience)).await?;
-            tip = match Box::pin(self.read_head(id)).await?.tip() {
+            let head = Box::pin(self.read_head(id, |log| log.revision >= revision)).await?;
+            tip = match head.tip() {
                 None => return Ok(Commit::Gone),
                 Some(tip) if tip.log.revision != revision => return Ok(Commit::Superseded),
                 Some(tip) => tip,
@@ -247,11 +250,11 @@ impl JetStreamTaskStore {
     }
 
     async fn read_record_and_tip(&self, id: TaskId) -> Result<Option<(Record, Tip)>, BackendError> {
-        let head = self.read_head(id).await?;
+        let head = self.read_head(id, |_| true).await?;
         let Some(tip) = head.tip() else { return Ok(None) };
         let record = match head {
             Head::Record(record) => Some(record),
-            _ => self.read_record(id).await?,
+            _ => self.read_record(id, tip.log.revision).await?,
         };
         Ok(record.map(|record| (record, tip)))
     }

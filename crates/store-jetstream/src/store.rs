@@ -124,7 +124,7 @@ impl TaskStore for JetStreamTaskStore {
         }
         let previous = match Record::of(previous) {
             Some(record) => record,
-            None => match Box::pin(self.read_record(next.id())).await? {
+            None => match Box::pin(self.read_record(next.id(), previous.revision())).await? {
                 Some(record) if record.revision == previous.revision() => record,
                 Some(_) => return Ok(Commit::Superseded),
                 None => return Ok(Commit::Gone),
@@ -138,7 +138,7 @@ impl TaskStore for JetStreamTaskStore {
     }
 
     async fn get(&self, id: TaskId) -> Result<Option<StoredTask>, BackendError> {
-        Ok(self.read_record(id).await?.map(Into::into))
+        Ok(self.read_record(id, 0).await?.map(Into::into))
     }
 
     async fn delete(&self, id: TaskId) -> Result<bool, BackendError> {

@@ -153,15 +153,6 @@ impl Stream {
         }
     }
 
-    /// Succeeds only through a leader that has a majority, or whose stream is too full to tell.
-    pub(crate) async fn prove_leadership(&self, subject: String) -> Result<(), BackendError> {
-        let write = Write::new(subject, crate::format::encode(&json!({}), []));
-        match self.in_turn(self.write(write.replacing())).await {
-            Err(error) if error.kind() != ErrorKind::Full => Err(of_read(error)),
-            _ => Ok(()),
-        }
-    }
-
     /// Removes the messages that `filter` matches up to and including a sequence, and counts them.
     pub(crate) async fn purge(&self, filter: &str, through: u64) -> Result<u64, BackendError> {
         // The server's bound is exclusive, and 0 is none.
@@ -288,7 +279,7 @@ impl From<taskplane_nats_support::Message> for Message {
 }
 
 /// A request that changes nothing has no outcome to be in doubt about.
-fn of_read(error: BackendError) -> BackendError {
+pub(crate) fn of_read(error: BackendError) -> BackendError {
     match error.kind() {
         ErrorKind::OutcomeUnknown => {
             BackendError::new(ErrorKind::Unavailable, error.to_string()).with_source(error)

@@ -104,7 +104,7 @@ impl Subjects {
         format!("{}.c.{}", self.stored, escape(name))
     }
 
-    /// Written only to be confirmed, and never read.
+    /// Written only to have a condition checked, and never read.
     pub(crate) fn barrier(&self) -> String {
         format!("{}.barrier", self.stored)
     }

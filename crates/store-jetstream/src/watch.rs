@@ -88,10 +88,38 @@ pub(crate) struct Monitor {
     probe: String,
     alarm: watch::Sender<()>,
     disruptions: watch::Receiver<u64>,
-    /// The stream just before the last alarm, and when that was.
-    known: (State, Instant),
+    known: Known,
     /// Whether announcements may have been missed since.
     in_doubt: bool,
+}
+
+/// The stream just before the last alarm.
+struct Known {
+    state: State,
+    at: Instant,
+    /// Whether its leader was new, so that the deposed one may have answered those who were woken.
+    contested: bool,
+}
+
+impl Known {
+    fn first(state: State) -> Self {
+        Self { contested: state.replicated, state, at: Instant::now() }
+    }
+
+    /// What is known after another alarm. By the backstop, a deposed leader has given up.
+    fn next(&self, state: State, elapsed: Duration) -> Self {
+        let elected = state.leadership != self.state.leadership;
+        let contested = state.replicated && (elected || (self.contested && elapsed < BACKSTOP));
+        Self { state, at: Instant::now(), contested }
+    }
+
+    /// Whether watchers that were woken `elapsed` ago must be woken again at `now`.
+    fn may_have_missed(&self, now: &State, elapsed: Duration, watchers: usize) -> bool {
+        let watchers = u32::try_from(watchers).unwrap_or(u32::MAX);
+        let (then, backstop) = (&self.state, BACKSTOP.max(BACKSTOP_PER_WATCHER * watchers));
+        let changed = (now.last, now.messages) != (then.last, then.messages);
+        now.leadership != then.leadership || ((changed || self.contested) && elapsed >= backstop)
+    }
 }
 
 impl Monitor {
@@ -102,12 +130,12 @@ impl Monitor {
         state: State,
     ) -> Self {
         let disruptions = stream.connection.disruptions();
-        Self { stream, probe, alarm, disruptions, known: (state, Instant::now()), in_doubt: false }
+        Self { stream, probe, alarm, disruptions, known: Known::first(state), in_doubt: false }
     }
 
     pub(crate) async fn run(mut self) {
         loop {
-            let pause = match (self.in_doubt, self.known.0.replicated) {
+            let pause = match (self.in_doubt, self.known.state.replicated) {
                 (true, _) => OUTAGE_CHECK,
                 (false, true) => REPLICATED_CHECK,
                 (false, false) => SINGLE_CHECK,
@@ -127,24 +155,16 @@ impl Monitor {
     }
 
     async fn check(&mut self) -> Result<(), BackendError> {
-        let (state, (known, since)) = (self.stream.state().await?, &self.known);
-        if self.in_doubt
-            || may_have_missed(known, &state, since.elapsed(), self.alarm.receiver_count())
-        {
+        let (state, known) = (self.stream.state().await?, &self.known);
+        let elapsed = known.at.elapsed();
+        if self.in_doubt || known.may_have_missed(&state, elapsed, self.alarm.receiver_count()) {
             // The subscriptions must be in place again before their watchers read.
             self.stream.probe(&self.probe).await?;
             self.alarm.send_replace(());
-            (self.known, self.in_doubt) = ((state, Instant::now()), false);
+            (self.known, self.in_doubt) = (known.next(state, elapsed), false);
         }
         Ok(())
     }
-}
-
-/// Whether watchers that were woken at `then`, `elapsed` ago, must be woken again at `now`.
-fn may_have_missed(then: &State, now: &State, elapsed: Duration, watchers: usize) -> bool {
-    let backstop = BACKSTOP.max(BACKSTOP_PER_WATCHER * u32::try_from(watchers).unwrap_or(u32::MAX));
-    let changed = (now.last, now.messages) != (then.last, then.messages);
-    now.leadership != then.leadership || (changed && elapsed >= backstop)
 }
 
 #[cfg(test)]
@@ -164,12 +184,30 @@ mod tests {
         }
     }
 
+    fn led_by(leader: &str) -> State {
+        let leadership = serde_json::from_value(serde_json::json!({ "leader": leader })).unwrap();
+        State { replicated: true, leadership, ..holding(2) }
+    }
+
     #[test]
     fn an_expiry_wakes_watchers_in_the_end_and_an_unchanged_stream_never_does() {
-        let minute = Duration::from_secs(60);
-        assert!(may_have_missed(&holding(2), &holding(1), minute, 1));
-        assert!(!may_have_missed(&holding(2), &holding(1), minute, 100_000));
-        assert!(may_have_missed(&holding(2), &holding(1), 20 * minute, 100_000));
-        assert!(!may_have_missed(&holding(2), &holding(2), Duration::MAX, 1));
+        let (minute, known) = (Duration::from_secs(60), Known::first(holding(2)));
+        assert!(known.may_have_missed(&holding(1), minute, 1));
+        assert!(!known.may_have_missed(&holding(1), minute, 100_000));
+        assert!(known.may_have_missed(&holding(1), 20 * minute, 100_000));
+        assert!(!known.may_have_missed(&holding(2), Duration::MAX, 1));
+    }
+
+    #[test]
+    fn an_election_wakes_watchers_at_once_and_again_when_the_deposed_leader_has_given_up() {
+        let (soon, new) = (Duration::from_secs(1), led_by("new"));
+        let settled = Known::first(led_by("old")).next(led_by("old"), BACKSTOP);
+        assert!(settled.may_have_missed(&new, soon, 1));
+
+        // An alarm in between, after a reconnect, does not count.
+        let contested = settled.next(new.clone(), soon).next(new.clone(), soon);
+        assert!(!contested.may_have_missed(&new, soon, 1));
+        assert!(contested.may_have_missed(&new, BACKSTOP, 1));
+        assert!(!contested.next(new.clone(), BACKSTOP).may_have_missed(&new, Duration::MAX, 1));
     }
 }

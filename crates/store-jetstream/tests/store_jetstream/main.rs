@@ -3,6 +3,7 @@
 mod cluster;
 mod conformance;
 mod costs;
+mod deposed;
 mod expiry;
 mod faults;
 mod format;
