@@ -189,7 +189,8 @@ impl Tally {
     /// A count that ran high and was then corrected hides an arrival. So work that has `lain` for
     /// long counts as new once more, if anything was delivered since the last arrival.
     fn arrivals(&mut self, Look { delivered, ready }: Look, lain: bool) -> u64 {
-        let new = std::mem::replace(&mut self.total, delivered + ready).abs_diff(self.total);
+        let new = self.total.abs_diff(delivered + ready);
+        self.total = delivered + ready;
         let arrivals = new.max((lain && delivered != self.delivered).into()).min(ready);
         if arrivals > 0 {
             self.delivered = delivered;

@@ -6,9 +6,14 @@
 //! is stored only if that read is still true for a leader with a majority.
 //!
 //! That costs a write, so only an answer that would end something is checked: a missing task, a
-//! superseded attempt, a gap. An earlier state of a task is harmless, as no write can build on it.
+//! superseded attempt, a gap, a lost key. An earlier state of a task is passed on unchecked: no write
+//! can build on it, and a worker knows it for what it is.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::time::Instant;
 
 use taskplane_core::{BackendError, ErrorKind};
+use tokio::sync::Mutex;
 
 use crate::JetStreamTaskStore;
 use crate::format;
@@ -44,16 +49,54 @@ impl JetStreamTaskStore {
         Ok(checked.1)
     }
 
+    /// The server takes one write per filter at a time, so a crowd that asks the same shares one.
+    async fn is_latest(&self, filter: &str, sequence: u64) -> Result<bool, BackendError> {
+        let asked = Instant::now();
+        let mut last = self.checks.turn_of(filter).lock().await;
+        if let Some(check) = &*last
+            && check.began > asked
+            && (&*check.filter, check.sequence) == (filter, sequence)
+        {
+            return check.answer.clone();
+        }
+        let (began, answer) = (Instant::now(), self.write_barrier(filter, sequence).await);
+        *last = Some(Check { filter: filter.into(), sequence, began, answer: answer.clone() });
+        answer
+    }
+
     /// False also while another write with this filter is in flight. A full stream cannot tell, and
     /// is believed.
-    async fn is_latest(&self, filter: &str, sequence: u64) -> Result<bool, BackendError> {
+    async fn write_barrier(&self, filter: &str, sequence: u64) -> Result<bool, BackendError> {
         let body = format::encode(&serde_json::json!({}), []);
         let write = Write::new(self.subjects.barrier(), body).replacing();
-        match self.stream.in_turn(self.stream.write_if(write, filter, sequence)).await {
+        match self.stream.write_if(write, filter, sequence).await {
             Ok(stored) => Ok(stored.is_some()),
             Err(error) if error.kind() == ErrorKind::Full => Ok(true),
             Err(error) => Err(of_read(error)),
         }
+    }
+}
+
+/// Filters take turns by their hash, which bounds the checks under way. A turn keeps its last one.
+pub(crate) struct Checks(Vec<Mutex<Option<Check>>>);
+
+struct Check {
+    filter: Box<str>,
+    sequence: u64,
+    began: Instant,
+    answer: Result<bool, BackendError>,
+}
+
+impl Default for Checks {
+    fn default() -> Self {
+        Self((0..=u8::MAX).map(|_| Mutex::default()).collect())
+    }
+}
+
+impl Checks {
+    fn turn_of(&self, filter: &str) -> &Mutex<Option<Check>> {
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(filter);
+        &self.0[usize::from(hash as u8)]
     }
 }
 

@@ -118,7 +118,10 @@ impl JetStreamTaskStore {
                 return Ok(IdempotencyClaim::Claimed);
             }
             patience.lose().await?;
-            let found = self.stream.last(&subject).await?;
+            // Another holder costs the claim's task its place. A free key is put to the test above.
+            let is_free_or_ours =
+                |found: &Option<_>| found.as_ref().is_none_or(|it| names(it, claim));
+            let found = self.read_for_certain(&subject, Ok, is_free_or_ours).await?;
             expected = found.as_ref().map_or(0, |message| message.sequence);
             match self.holder(found.as_ref()).await? {
                 Some(held) if held.message == claim.message => {
@@ -132,12 +135,8 @@ impl JetStreamTaskStore {
 
     pub(crate) async fn release_key(&self, claim: &KeyClaim) -> Result<bool, BackendError> {
         let subject = self.subjects.key(claim);
-        let names_task = |found: &Option<Message>| {
-            found
-                .as_ref()
-                .is_some_and(|it| decode_key(it).is_ok_and(|held| held.task == claim.task))
-        };
-        let Some(found) = self.read_for_certain(&subject, Ok, names_task).await? else {
+        let is_ours = |found: &Option<_>| found.as_ref().is_some_and(|it| names(it, claim));
+        let Some(found) = self.read_for_certain(&subject, Ok, is_ours).await? else {
             return Ok(false);
         };
         if self.holder(Some(&found)).await?.is_none_or(|held| held.task != claim.task) {
@@ -161,4 +160,8 @@ impl JetStreamTaskStore {
 
 fn decode_key(message: &Message) -> Result<HeldKey, BackendError> {
     Ok(format::decode("idempotency key", &message.body)?.0)
+}
+
+fn names(key: &Message, claim: &KeyClaim) -> bool {
+    decode_key(key).is_ok_and(|held| held.task == claim.task)
 }

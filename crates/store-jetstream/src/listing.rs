@@ -106,7 +106,10 @@ impl JetStreamTaskStore {
                 }
                 tasks.push(record.into());
             }
-            (position, done) = (batch.position, batch.complete);
+            // That no more follow may be a deposed leader's word, so the next walk looks again.
+            let unproven = state.replicated && batch.complete && batch.position < end;
+            let last = batch.messages.last().map_or(position, |message| message.sequence);
+            (position, done) = (if unproven { last } else { batch.position }, batch.complete);
         }
         Ok(Scanned::new(tasks, position, done))
     }

@@ -43,7 +43,7 @@ impl JetStreamTaskStore {
             // What is in the way may be this very insert, sent earlier.
             let found = Box::pin(self.find_or_clear(task.id())).await.map_err(in_doubt)?;
             if let Some(record) = found {
-                self.drop_index_entry(entry).await;
+                self.drop_index_entry(entry.filter(|_| record.envelope.index != index)).await;
                 return Ok(Inserted::Existing(record));
             }
             patience.lose().await.map_err(in_doubt)?;
@@ -107,6 +107,13 @@ impl JetStreamTaskStore {
             patience.lose().await?;
             Box::pin(self.hold_off_appends(id, revision, &patience)).await?;
             let head = Box::pin(self.read_head(id, |log| log.revision >= revision)).await?;
+            // A deposed leader can refuse a write that its successor stores. Its entry must stay.
+            if let Head::Record(record) = &head
+                && index.is_some()
+                && record.envelope.index == index
+            {
+                return Ok(Commit::Applied(record.clone().into()));
+            }
             tip = match head.tip() {
                 None => return Ok(Commit::Gone),
                 Some(tip) if tip.log.revision != revision => return Ok(Commit::Superseded),

@@ -15,6 +15,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::JetStreamStoreConfig;
+use crate::certainty::Checks;
 use crate::head::{Record, Tips};
 use crate::janitor::Fronts;
 use crate::records::RESERVED_BYTES;
@@ -39,6 +40,7 @@ pub struct JetStreamTaskStore {
     pub(crate) config: JetStreamStoreConfig,
     pub(crate) tips: Tips,
     pub(crate) fronts: Fronts,
+    pub(crate) checks: Checks,
     /// Wakes every watcher.
     pub(crate) alarm: watch::Sender<()>,
     /// Whether the stream had several replicas when it was opened.
@@ -80,8 +82,8 @@ impl JetStreamTaskStore {
         let replicated = state.replicated;
         let monitor = Monitor::new(Arc::clone(&stream), subjects.probe(), alarm.clone(), state);
         let _monitor = AbortOnDropHandle::new(stream.connection.spawn(monitor.run()));
-        let (tips, fronts) = Default::default();
-        Ok(Self { stream, subjects, config, tips, fronts, alarm, replicated, id, _monitor })
+        let (tips, fronts, checks) = Default::default();
+        Ok(Self { stream, subjects, config, tips, fronts, checks, alarm, replicated, id, _monitor })
     }
 
     pub(crate) fn max_data_bytes(&self) -> usize {

@@ -123,7 +123,8 @@ impl Stream {
     /// replaces any other on its subject.
     ///
     /// `None` means that nothing was stored: the last message is another, or a write with the same
-    /// filter is in flight.
+    /// filter is in flight. Except while a partition heals: both leaders may then get the write, and
+    /// the deposed one's refusal comes first. So callers read back.
     pub(crate) async fn write_if(
         &self,
         mut write: Write,

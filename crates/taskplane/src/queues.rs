@@ -97,12 +97,17 @@ impl Runtime {
         Ok(canceled.load(Relaxed))
     }
 
+    /// Writes even if nothing changes, since only that proves that what was read was the latest.
     async fn change_paused(
         &self,
         change: impl Fn(&mut BTreeSet<TaskName>) -> bool,
     ) -> Result<(), Error> {
         let shared = self.shared();
-        Ok(shared.backoff().retry(|| Control::update(&*shared.store, PAUSED, &change)).await?)
+        let write = |paused: &mut _| {
+            change(paused);
+            true
+        };
+        Ok(shared.backoff().retry(|| Control::update(&*shared.store, PAUSED, &write)).await?)
     }
 }
 

@@ -55,21 +55,23 @@ impl Shared {
             let Ok(next) = advance(task.record(), input, self.clock().now()).map(Arc::new) else {
                 return Ok(Applied::Refused(task));
             };
-            match self.store.update(Update::new(&task, next.clone())).await {
+            let superseded = match self.store.update(Update::new(&task, next.clone())).await {
                 Ok(Commit::Applied(task)) => return Ok(Applied::Yes(task)),
                 Ok(Commit::Gone) => return Ok(Applied::Gone),
-                Ok(Commit::Superseded) => {}
+                Ok(Commit::Superseded) => true,
                 Err(error) => {
                     if error.kind() == ErrorKind::OutcomeUnknown {
                         unconfirmed = Some(next);
                     }
                     Box::pin(backoff.after(error)).await?;
+                    false
                 }
-            }
+            };
             match self.read(task.record().id(), backoff).await? {
                 Some(current) if unconfirmed.as_ref() == Some(current.record()) => {
                     return Ok(Applied::Yes(current));
                 }
+                Some(current) if !superseded && precedes(current.record(), task.record()) => {}
                 Some(current) => task = current,
                 None => return Ok(Applied::Gone),
             }
@@ -133,6 +135,12 @@ impl Shared {
             tokio::task::yield_now().await;
         }
     }
+}
+
+/// Whether `read` is from before an attempt that `known` has seen start. During a partition a store
+/// can show such a record, so only a lost compare-and-set proves that the task has gone back to it.
+pub(crate) fn precedes(read: &TaskRecord, known: &TaskRecord) -> bool {
+    read.attempts() < known.attempts() && !read.state().is_terminal()
 }
 
 /// The next wake-up. A watch is not meant to end, so one that does counts as an outage.

@@ -3,10 +3,14 @@
 //! A partition that heals leaves a cluster so, because the connections between two servers recover
 //! one by one. That cannot be had at will, so a stand-in answers from what the stream once held.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
-use taskplane_core::store::{Commit, EventRead, ReadEvents};
+use taskplane_core::store::{Commit, EventRead, ReadEvents, Scan, StoredTask, TaskFilter};
 use taskplane_core::{Input, TaskState, TaskStore, Timestamp};
 use taskplane_nats_harness::{Cluster, Proxy};
 use taskplane_store_jetstream::JetStreamStoreConfig;
@@ -17,12 +21,16 @@ use crate::support::*;
 /// More than any call would make if it merely read again.
 const STALE_READS: usize = 5;
 
+const READS: &str = "$JS.API.STREAM.MSG.GET.";
+
 /// One store, as a process beside the successor sees it, and one beside the deposed leader.
 struct Healing {
     current: Store,
     misled: Store,
     proxy: Proxy,
     stand_in: String,
+    /// How many requests the stand-in has had.
+    asked: Arc<AtomicUsize>,
 }
 
 impl Healing {
@@ -31,57 +39,72 @@ impl Healing {
         let current = Store::at(cluster.node_url(0), config.clone()).await;
         let misled = Store::at(proxy.url(), config).await;
         let stand_in = current.config.namespace.subject("deposed");
-        Self { current, misled, proxy, stand_in }
+        Self { current, misled, proxy, stand_in, asked: Arc::default() }
     }
 
-    /// Asked for a subject's latest message, the stand-in knows of nothing written from now on.
+    /// Asked for a message by its subject, the stand-in knows of nothing written from now on.
     async fn depose(&self) {
-        let nats = self.current.nats.clone();
+        let (nats, asked) = (self.current.nats.clone(), self.asked.clone());
         let mut requests = nats.client().subscribe(self.stand_in.clone()).await.unwrap();
-        let get = format!("STREAM.MSG.GET.{}", self.current.stream());
+        let (stream, unused) = (self.current.stream(), self.current.subject("probe"));
+        let get = format!("STREAM.MSG.GET.{stream}");
         let mut held = Vec::new();
         for message in self.current.messages().await {
             let reply: Value = nats.api(&get, &json!({ "seq": message.sequence })).await.unwrap();
             held.push((message.subject, reply));
         }
         tokio::spawn(async move {
-            let (client, leader) = (nats.client(), format!("$JS.API.{get}"));
+            let client = nats.client();
             let nothing = json!({ "error": { "code": 404, "err_code": 10037 } });
             while let Some(request) = requests.next().await {
-                let query: Value = serde_json::from_slice(&request.payload).unwrap();
+                asked.fetch_add(1, SeqCst);
+                let mut query: Value = serde_json::from_slice(&request.payload).unwrap();
                 let inbox = request.reply.unwrap();
-                let Some(filter) = query["last_by_subj"].as_str() else {
-                    client
-                        .publish_with_reply(leader.clone(), inbox, request.payload)
-                        .await
-                        .unwrap();
+                if let Some(filter) = query["last_by_subj"].as_str() {
+                    let last = held.iter().rfind(|(subject, _)| match filter.strip_suffix('>') {
+                        Some(prefix) => subject.starts_with(prefix),
+                        None => subject == filter,
+                    });
+                    let reply = last.map_or(&nothing, |(_, reply)| reply).to_string();
+                    client.publish(inbox, reply.into()).await.unwrap();
                     continue;
-                };
-                let last = held.iter().rfind(|(subject, _)| match filter.strip_suffix('>') {
-                    Some(prefix) => subject.starts_with(prefix),
-                    None => subject == filter,
-                });
-                let reply = last.map_or(&nothing, |(_, reply)| reply).to_string();
-                client.publish(inbox, reply.into()).await.unwrap();
+                }
+                // The tests walk only over records that are new, so such a walk finds nothing.
+                if query["next_by_subj"].as_str().is_some_and(|filter| filter.contains(".t.*.")) {
+                    query["next_by_subj"] = json!(unused);
+                }
+                let api = if query["batch"].is_null() { "STREAM.MSG" } else { "DIRECT" };
+                let (server, query) = (format!("$JS.API.{api}.GET.{stream}"), query.to_string());
+                client.publish_with_reply(server, inbox, query.into()).await.unwrap();
             }
         });
     }
 
-    /// The store whose next reads go to the stand-in.
-    fn misled(&self) -> &Store {
-        self.misled_after(0)
+    /// Makes a call whose first reads go to the stand-in.
+    async fn misled<T>(&self, call: impl AsyncFnOnce(&Store) -> T) -> T {
+        self.misled_after(0, READS, call).await
     }
 
-    /// As [`misled`](Self::misled), once the successor has answered this many.
-    fn misled_after(&self, spared: usize) -> &Store {
-        self.proxy.redirect_after(spared, "$JS.API.STREAM.MSG.GET.", STALE_READS, &self.stand_in);
-        &self.misled
+    /// The same for requests with this prefix, once the successor has answered `spared` of them.
+    async fn misled_after<T>(
+        &self,
+        spared: usize,
+        prefix: &str,
+        call: impl AsyncFnOnce(&Store) -> T,
+    ) -> T {
+        let before = self.asked.load(SeqCst);
+        self.proxy.redirect_after(spared, prefix, STALE_READS, &self.stand_in);
+        let answer = call(&self.misled).await;
+        assert!(self.asked.load(SeqCst) > before, "the stand-in should have been asked");
+        self.proxy.redirect(prefix, 0, &self.stand_in);
+        answer
     }
 }
 
-/// The positions of the events that a read gives, and of the log's last.
-async fn positions(store: &Store, request: ReadEvents) -> (Vec<u64>, u64) {
-    match store.read_events(&request).await.unwrap() {
+/// Reads the positions of the events that follow `after`, and of the log's last.
+fn positions(task: &StoredTask, after: u64) -> impl AsyncFnOnce(&Store) -> (Vec<u64>, u64) {
+    let request = ReadEvents::new(id(task), after);
+    async move |store| match store.read_events(&request).await.unwrap() {
         EventRead::Events(batch) => (batch.events.iter().map(|e| e.seq).collect(), batch.last_seq),
         other => panic!("expected events, got {other:?}"),
     }
@@ -97,23 +120,26 @@ async fn a_deposed_leader_makes_no_task_or_event_go_missing() {
     healing.depose().await;
 
     let new = store.add(task()).await;
-    assert_eq!(healing.misled().state(id(&new)).await, Some(TaskState::Submitted));
-    assert_eq!(positions(healing.misled(), ReadEvents::new(id(&new), 0)).await, (vec![1], 1));
+    assert_eq!(
+        healing.misled(async |store| store.state(id(&new)).await).await,
+        Some(TaskState::Submitted)
+    );
+    assert_eq!(healing.misled(positions(&new, 0)).await, (vec![1], 1));
 
     // A reader resumes beyond the end of the log that the stand-in has.
     let started = store.start(&waiting).await;
     store.emit(&started, 0).await.applied().unwrap();
-    assert_eq!(positions(healing.misled(), ReadEvents::new(id(&started), 2)).await, (vec![3], 3));
+    assert_eq!(healing.misled(positions(&started, 2)).await, (vec![3], 3));
 
     // The head is the latest, and the record that is read next is not.
-    let read = positions(healing.misled_after(1), ReadEvents::new(id(&started), 1)).await;
+    let read = healing.misled_after(1, READS, positions(&started, 1)).await;
     assert_eq!(read, (vec![2, 3], 3));
 
     // The head is the latest, and the slot that is read next is still empty.
     for n in 0..2 {
         store.emit(&running, n).await.applied().unwrap();
     }
-    let read = positions(healing.misled_after(1), ReadEvents::new(id(&running), 2)).await;
+    let read = healing.misled_after(1, READS, positions(&running, 2)).await;
     assert_eq!(read, (vec![3, 4], 4));
 }
 
@@ -127,12 +153,16 @@ async fn a_deposed_leader_makes_no_running_attempt_count_as_superseded() {
     healing.depose().await;
 
     let emitting = store.start(&waiting[0]).await;
-    assert_eq!(healing.misled().emit(&emitting, 0).await, Commit::Applied(3));
+    assert_eq!(
+        healing.misled(async |store| store.emit(&emitting, 0).await).await,
+        Commit::Applied(3)
+    );
 
     // An event that it has not heard of makes the update look at the head.
     let ending = store.start(&waiting[1]).await;
     store.emit(&ending, 0).await.applied().unwrap();
-    let commit = healing.misled().try_apply(&ending, complete()).await.unwrap();
+    let commit =
+        healing.misled(async |store| store.try_apply(&ending, complete()).await).await.unwrap();
     assert!(matches!(commit, Commit::Applied(_)), "{commit:?}");
 }
 
@@ -149,7 +179,9 @@ async fn a_deposed_leader_keeps_no_key_from_being_released() {
     assert!(store.release_idempotency_key(&earlier).await.unwrap());
     for key in ["new", "reused"] {
         let claim = claim(key).await;
-        assert!(healing.misled().release_idempotency_key(&claim).await.unwrap(), "{key}");
+        let released =
+            healing.misled(async |store| store.release_idempotency_key(&claim).await).await;
+        assert!(released.unwrap(), "{key}");
     }
 }
 
@@ -169,21 +201,82 @@ async fn a_deposed_leader_keeps_no_expired_task_from_being_swept() {
         now >= ended + SECOND
     })
     .await;
-    assert_eq!(healing.misled().run_eviction().await.unwrap(), 1);
+    assert_eq!(healing.misled(async |store| store.run_eviction().await).await.unwrap(), 1);
 }
 
 #[tokio::test]
 #[ignore = "needs NATS: run cargo xtask test"]
-async fn what_is_really_missing_is_confirmed_to_many_who_ask_at_once() {
+async fn a_deposed_leader_makes_no_task_lose_its_key_or_escape_a_scan() {
     let cluster = Cluster::start();
-    let store = Store::at(cluster.url(), config().with_replicas(3)).await;
+    let healing = Healing::new(&cluster, config()).await;
+    let store = &healing.current;
+    let earlier = store.add(keyed("reused")).await.record().key_claim().unwrap();
+    let mut scan = Scan::new(TaskFilter::default());
+    scan.after = store.scan_unfinished(&scan).await.unwrap().position;
+    healing.depose().await;
+
+    assert!(store.release_idempotency_key(&earlier).await.unwrap());
+    let holder = store.add(keyed("reused")).await;
+    assert!(healing.misled(async |store| store.settle_key(&holder).await).await.unwrap());
+
+    // The successor says where the stream ends, and the stand-in that nothing is there.
+    let step =
+        healing.misled_after(1, "$JS.API.", async |store| store.scan_unfinished(&scan).await);
+    let step = step.await.unwrap();
+    assert!(step.done && step.tasks.is_empty());
+    scan.after = step.position;
+    let found = store.scan_unfinished(&scan).await.unwrap().tasks;
+    assert_eq!(found.iter().map(id).collect::<Vec<_>>(), [id(&holder)]);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_task_stays_listed_when_a_deposed_leader_refuses_the_write_that_its_successor_stores() {
+    let Lossy { direct, proxied, proxy } = Lossy::new(config()).await;
+    let (client, stand_in) = (direct.nats.client(), direct.config.namespace.subject("deposed"));
+    let mut writes = client.subscribe(stand_in.clone()).await.unwrap();
+    let mut refuse_and_store = async |task: &StoredTask| {
+        let subject = direct.subject(&record_subject(task));
+        proxy.redirect(&subject, 1, &stand_in);
+        let write = writes.next().await.unwrap();
+        client.request_with_headers(subject, write.headers.unwrap(), write.payload).await.unwrap();
+        let refusal = json!({ "error": { "code": 400, "err_code": 10071 } }).to_string();
+        client.publish(write.reply.unwrap(), refusal.into()).await.unwrap();
+    };
+
+    let running = direct.running().await;
+    let fail = proxied.try_apply(&running, fail());
+    let ((), failed) = tokio::join!(biased; within_a_minute(refuse_and_store(&running)), fail);
+    assert!(matches!(failed, Ok(Commit::Applied(_))), "{failed:?}");
+    assert_eq!(direct.listed(in_state(TaskState::Failed)).await, [id(&running)]);
+
+    let canceled = StoredTask::new(after(&task().submitted(now()), &Input::Cancel), 0);
+    let save = proxied.save((**canceled.record()).clone());
+    let ((), saved) = tokio::join!(biased; within_a_minute(refuse_and_store(&canceled)), save);
+    assert!(matches!(saved, Ok(Commit::Applied(_))), "{saved:?}");
+    assert_eq!(direct.listed(in_state(TaskState::Canceled)).await, [id(&canceled)]);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn what_is_really_missing_is_confirmed_to_a_crowd_with_few_writes() {
+    const CROWD: usize = 1000;
+    let cluster = Cluster::start();
+    let Healing { misled: store, proxy, .. } = Healing::new(&cluster, config()).await;
     let (unknown, canceled) = (task().id, store.running().await);
     store.apply(&canceled, Input::Cancel).await;
 
-    let askers = (0..100).map(async |_| {
+    let askers = (0..CROWD).map(async |_| {
         assert_eq!(store.state(unknown).await, None);
-        assert_eq!(positions(&store, ReadEvents::new(id(&canceled), 9)).await, (vec![], 3));
+        assert_eq!(positions(&canceled, 9)(&store).await, (vec![], 3));
     });
     join_all(askers).await;
+    let writes = || proxy.count(&store.subject("barrier"));
+    let shared = writes();
+    assert!(shared < CROWD, "{shared} writes");
+
+    // A check that began before a call proves nothing to it.
+    assert_eq!(store.state(unknown).await, None);
     assert_eq!(store.emit(&canceled, 0).await, Commit::Superseded);
+    assert_eq!(writes(), shared + 2);
 }

@@ -34,12 +34,12 @@ pub(super) async fn work(slot: Slot) {
 }
 
 async fn attempt(slot: &Assignment, task: StoredTask) -> Result<(), BackendError> {
-    let record = task.record().clone();
-    let Some(handler) = slot.crew.handlers.get(record.name()) else {
+    let Some(handler) = slot.crew.handlers.get(task.record().name()) else {
         // Somebody routed it to another name's queue. Handing it back routes it to its own.
-        return commit(slot, task, &hand_back(slot, &record, Duration::ZERO)).await.map(drop);
+        let input = hand_back(slot, task.record(), Duration::ZERO);
+        return commit(slot, task, &input).await.map(drop);
     };
-    let outcome = run(slot, handler, &record).await;
+    let outcome = run(slot, handler, &task).await;
     // If this is gone, the monitor has given up on the handler, and ends the attempt.
     if slot.held.change(|state| state.running.take()).is_none() {
         slot.held.until(|state| state.done.then_some(())).await;
@@ -49,15 +49,10 @@ async fn attempt(slot: &Assignment, task: StoredTask) -> Result<(), BackendError
 }
 
 /// Ends the attempt of an interrupted handler that blocks its thread, and so cannot be dropped.
-pub(super) async fn give_up(slot: &Assignment, started: &TaskRecord) -> Result<(), BackendError> {
-    tracing::warn!(task.id = %started.id(), "gave up on a handler that blocks its thread");
-    let current = slot.crew.shared.read(started.id(), &mut Backoff::until_mended()).await?;
-    match (current, slot.crew.handlers.get(started.name())) {
-        (Some(task), Some(handler)) if task.record().is_running(started.attempts()) => {
-            conclude(slot, handler, task, None).await
-        }
-        (current, _) => settle(slot, current.as_ref()).await,
-    }
+pub(super) async fn give_up(slot: &Assignment, started: StoredTask) -> Result<(), BackendError> {
+    tracing::warn!(task.id = %started.record().id(), "gave up on a handler that blocks its thread");
+    let Some(handler) = slot.crew.handlers.get(started.record().name()) else { return Ok(()) };
+    conclude(slot, handler, started, None).await
 }
 
 async fn conclude(
@@ -83,13 +78,13 @@ async fn conclude(
 async fn run(
     slot: &Assignment,
     handler: &Handler,
-    task: &Arc<TaskRecord>,
+    started: &StoredTask,
 ) -> Option<Result<Json, TaskError>> {
-    let Assignment { crew, held } = slot;
+    let (Assignment { crew, held }, task) = (slot, started.record());
     let timeout = task.timeout().or(handler.timeout);
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     let (interrupted, monitored) = held.change(|state| {
-        state.running = Some((task.clone(), deadline));
+        state.running = Some((started.clone(), deadline));
         (state.interrupt.is_some(), state.monitored)
     });
     if interrupted {

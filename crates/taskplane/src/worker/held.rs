@@ -1,11 +1,11 @@
 //! One leased delivery, as its attempt, its monitor and the dispatcher all see it.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use taskplane_core::broker::{Delivery, Lease};
-use taskplane_core::{BackendError, Broker, TaskRecord};
+use taskplane_core::store::StoredTask;
+use taskplane_core::{BackendError, Broker};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -38,7 +38,7 @@ pub(super) struct State {
     /// When the lease last began anew.
     pub(super) renewed: Moment,
     /// While the handler runs: the record that started the attempt, and when it times out.
-    pub(super) running: Option<(Arc<TaskRecord>, Option<Instant>)>,
+    pub(super) running: Option<(StoredTask, Option<Instant>)>,
     /// The first reason given.
     pub(super) interrupt: Option<Interrupt>,
     /// The handler gets no more time to clean up.

@@ -17,7 +17,7 @@ use super::held::{Held, Interrupt};
 use super::slots::Assignment;
 use super::{Crew, attempt};
 use crate::backoff::Backoff;
-use crate::records::next_change;
+use crate::records::{next_change, precedes};
 use crate::telemetry::metrics;
 
 /// A delivery gets its monitor after one to two times this.
@@ -77,7 +77,8 @@ async fn keep_lease(crew: &Crew, held: &Held) {
 async fn oversee(assignment: &Assignment) {
     let Assignment { crew, held } = assignment;
     let slow_to_start = held.read(|state| state.running.is_none());
-    let (task, deadline) = held.until(|state| state.running.clone()).await;
+    let (started, deadline) = held.until(|state| state.running.clone()).await;
+    let task = started.record().clone();
     let watch = async {
         // A busy store makes every start slow. Watching quick handlers would make it busier still.
         if slow_to_start {
@@ -98,7 +99,7 @@ async fn oversee(assignment: &Assignment) {
     held.grace_over(crew.cancel_grace).await;
     sleep(STUCK).await;
     if held.change(|state| state.running.take()).is_some() {
-        if let Err(error) = attempt::give_up(assignment, &task).await {
+        if let Err(error) = attempt::give_up(assignment, started).await {
             tracing::error!(task.id = %task.id(), %error, "left a stuck attempt to lose its lease");
         }
         held.change(|state| state.done = true);
@@ -135,6 +136,7 @@ async fn superseded(crew: &Crew, task: &TaskRecord) {
             let _ = timeout(crew.lease / 3, news.notified()).await;
             match shared.read(task.id(), &mut Backoff::until_mended()).await {
                 Ok(Some(now)) if now.record().is_running(task.attempts()) => {}
+                Ok(Some(now)) if precedes(now.record(), task) => {}
                 Ok(_) => return,
                 Err(error) => {
                     tracing::error!(task.id = %task.id(), %error, "cannot read a running task");

@@ -26,6 +26,7 @@ mod programs;
 mod queues;
 mod retries;
 mod shutdown;
+mod stale_reads;
 mod submitting;
 mod turns;
 mod validation;
