@@ -12,7 +12,10 @@ use taskplane_core::store::{
 use taskplane_core::{BackendError, IdempotencyClaim, TaskId, TaskRecord};
 use taskplane_testkit::{Fault, Faults, FaultyStore, Method, eventually};
 
-use crate::rig::{Attempt, Fixture, HOUR, Job, by_hand, inject_once, serve, soon};
+use crate::rig::{Attempt, Fixture, HOUR, Job, Kind, by_hand, inject_once, serve, soon};
+
+/// A partition ends. Until then a worker may read again without a pause, and so stop paused time.
+const STALE_READS: usize = 1000;
 
 type Answer<T> = Result<T, BackendError>;
 
@@ -24,7 +27,7 @@ struct Lagging {
 
 #[derive(Default)]
 struct Past {
-    /// What every read of a task answers, and how often it has.
+    /// What a read of a task answers, and how often it has.
     task: Option<StoredTask>,
     shown: usize,
     /// Whether the next control record that is read has yet to be written.
@@ -52,7 +55,9 @@ async fn start_unseen(fx: &Fixture) -> (Arc<Lagging>, TaskHandle<u32>, Attempt, 
     (store, handle, attempts.next().await, worker)
 }
 
-async fn an_earlier_record_does_not_stop_a_running_handler(fx: Fixture) {
+#[tokio::test(start_paused = true)]
+async fn an_earlier_record_does_not_stop_a_running_handler() {
+    let fx = Fixture::new(Kind::Memory, Kind::Memory);
     let (store, handle, attempt, _worker) = start_unseen(&fx).await;
     let before = store.past.lock().shown;
     eventually("the worker to look twice", async || store.past.lock().shown >= before + 2).await;
@@ -62,7 +67,9 @@ async fn an_earlier_record_does_not_stop_a_running_handler(fx: Fixture) {
     assert_eq!(soon(handle.result()).await.unwrap(), 7);
 }
 
-async fn an_earlier_record_does_not_cost_a_result_whose_commit_failed_once(fx: Fixture) {
+#[tokio::test(start_paused = true)]
+async fn an_earlier_record_does_not_cost_a_result_whose_commit_failed_once() {
+    let fx = Fixture::new(Kind::Memory, Kind::Memory);
     let (store, handle, attempt, _worker) = start_unseen(&fx).await;
     inject_once(&store.faults, Method::Update, Fault::Fail(ErrorKind::Unavailable));
     attempt.finish(Ok(7));
@@ -70,7 +77,9 @@ async fn an_earlier_record_does_not_cost_a_result_whose_commit_failed_once(fx: F
     assert_eq!(handle.status().await.unwrap().attempts(), 1);
 }
 
-async fn an_earlier_pause_flag_does_not_make_a_resume_do_nothing(fx: Fixture) {
+#[tokio::test(start_paused = true)]
+async fn an_earlier_pause_flag_does_not_make_a_resume_do_nothing() {
+    let fx = Fixture::new(Kind::Memory, Kind::Memory);
     let (store, misled) = Lagging::process(&fx).await;
     let runtime = fx.without_repair().await;
     runtime.pause("a").await.unwrap();
@@ -82,19 +91,13 @@ async fn an_earlier_pause_flag_does_not_make_a_resume_do_nothing(fx: Fixture) {
     assert!(!runtime.queues().await.unwrap().iter().any(|queue| queue.paused));
 }
 
-cases!(
-    an_earlier_record_does_not_stop_a_running_handler,
-    an_earlier_record_does_not_cost_a_result_whose_commit_failed_once,
-    an_earlier_pause_flag_does_not_make_a_resume_do_nothing,
-);
-
 #[async_trait]
 impl TaskStore for Lagging {
     async fn get(&self, id: TaskId) -> Answer<Option<StoredTask>> {
         let current = self.inner.get(id).await?;
         let mut past = self.past.lock();
         past.shown += usize::from(past.task.is_some());
-        Ok(past.task.clone().or(current))
+        Ok(past.task.clone().filter(|_| past.shown <= STALE_READS).or(current))
     }
 
     async fn get_control(&self, name: &str) -> Answer<Option<Control>> {
