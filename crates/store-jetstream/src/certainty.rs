@@ -10,15 +10,17 @@
 //! can build on it, and a worker knows it for what it is.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
 use std::time::Instant;
 
 use taskplane_core::{BackendError, ErrorKind};
 use tokio::sync::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::JetStreamTaskStore;
 use crate::format;
 use crate::patience::Patience;
-use crate::stream::{Message, Write, of_read};
+use crate::stream::{Message, Stream, Write, of_read};
 
 impl JetStreamTaskStore {
     /// Decodes the latest message that `filter` matches. Unless the result `is_expected`, makes sure
@@ -49,54 +51,65 @@ impl JetStreamTaskStore {
         Ok(checked.1)
     }
 
-    /// The server takes one write per filter at a time, so a crowd that asks the same shares one.
+    /// The check is a task of its own, lest a caller who is not polled should keep others waiting.
     async fn is_latest(&self, filter: &str, sequence: u64) -> Result<bool, BackendError> {
+        let check = Arc::clone(&self.checks).run(Reading { filter: filter.into(), sequence });
+        AbortOnDropHandle::new(self.stream.connection.spawn(check)).await.map_err(|error| {
+            BackendError::new(ErrorKind::Unavailable, "a read could not be checked")
+                .with_source(error)
+        })?
+    }
+}
+
+/// That the last message which `filter` matches is at `sequence`.
+#[derive(PartialEq)]
+struct Reading {
+    filter: String,
+    sequence: u64,
+}
+
+struct Check {
+    reading: Reading,
+    began: Instant,
+    answer: Result<bool, BackendError>,
+}
+
+/// The server takes one conditional write per filter at a time, so a crowd that asks the same must
+/// share one.
+pub(crate) struct Checks {
+    stream: Arc<Stream>,
+    barrier: String,
+    /// Filters take turns by their hash, which bounds the checks under way. Each keeps its last one.
+    turns: Vec<Mutex<Option<Check>>>,
+}
+
+impl Checks {
+    pub(crate) fn new(stream: Arc<Stream>, barrier: String) -> Self {
+        Self { stream, barrier, turns: (0..=u8::MAX).map(|_| Mutex::default()).collect() }
+    }
+
+    async fn run(self: Arc<Self>, reading: Reading) -> Result<bool, BackendError> {
         let asked = Instant::now();
-        let mut last = self.checks.turn_of(filter).lock().await;
-        if let Some(check) = &*last
-            && check.began > asked
-            && (&*check.filter, check.sequence) == (filter, sequence)
-        {
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(&reading.filter);
+        let mut last = self.turns[usize::from(hash as u8)].lock().await;
+        if let Some(check) = last.as_ref().filter(|it| it.began > asked && it.reading == reading) {
             return check.answer.clone();
         }
-        let (began, answer) = (Instant::now(), self.write_barrier(filter, sequence).await);
-        *last = Some(Check { filter: filter.into(), sequence, began, answer: answer.clone() });
+        let began = Instant::now();
+        let answer = self.write_barrier(&reading).await;
+        *last = Some(Check { reading, began, answer: answer.clone() });
         answer
     }
 
     /// False also while another write with this filter is in flight. A full stream cannot tell, and
     /// is believed.
-    async fn write_barrier(&self, filter: &str, sequence: u64) -> Result<bool, BackendError> {
-        let body = format::encode(&serde_json::json!({}), []);
-        let write = Write::new(self.subjects.barrier(), body).replacing();
-        match self.stream.write_if(write, filter, sequence).await {
+    async fn write_barrier(&self, reading: &Reading) -> Result<bool, BackendError> {
+        let write = Write::new(self.barrier.clone(), format::encode(&serde_json::json!({}), []));
+        match self.stream.write_if(write.replacing(), &reading.filter, reading.sequence).await {
             Ok(stored) => Ok(stored.is_some()),
             Err(error) if error.kind() == ErrorKind::Full => Ok(true),
             Err(error) => Err(of_read(error)),
         }
-    }
-}
-
-/// Filters take turns by their hash, which bounds the checks under way. A turn keeps its last one.
-pub(crate) struct Checks(Vec<Mutex<Option<Check>>>);
-
-struct Check {
-    filter: Box<str>,
-    sequence: u64,
-    began: Instant,
-    answer: Result<bool, BackendError>,
-}
-
-impl Default for Checks {
-    fn default() -> Self {
-        Self((0..=u8::MAX).map(|_| Mutex::default()).collect())
-    }
-}
-
-impl Checks {
-    fn turn_of(&self, filter: &str) -> &Mutex<Option<Check>> {
-        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(filter);
-        &self.0[usize::from(hash as u8)]
     }
 }
 

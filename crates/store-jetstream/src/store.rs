@@ -40,7 +40,7 @@ pub struct JetStreamTaskStore {
     pub(crate) config: JetStreamStoreConfig,
     pub(crate) tips: Tips,
     pub(crate) fronts: Fronts,
-    pub(crate) checks: Checks,
+    pub(crate) checks: Arc<Checks>,
     /// Wakes every watcher.
     pub(crate) alarm: watch::Sender<()>,
     /// Whether the stream had several replicas when it was opened.
@@ -82,7 +82,8 @@ impl JetStreamTaskStore {
         let replicated = state.replicated;
         let monitor = Monitor::new(Arc::clone(&stream), subjects.probe(), alarm.clone(), state);
         let _monitor = AbortOnDropHandle::new(stream.connection.spawn(monitor.run()));
-        let (tips, fronts, checks) = Default::default();
+        let checks = Arc::new(Checks::new(Arc::clone(&stream), subjects.barrier()));
+        let (tips, fronts) = Default::default();
         Ok(Self { stream, subjects, config, tips, fronts, checks, alarm, replicated, id, _monitor })
     }
 

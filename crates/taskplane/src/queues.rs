@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use taskplane_core::store::TaskFilter;
-use taskplane_core::{BackendError, Input, TaskName, TaskState};
+use taskplane_core::store::{Commit, TaskFilter};
+use taskplane_core::{BackendError, ErrorKind, Input, TaskName, TaskState};
 
 use crate::control::Control;
 use crate::records::Applied;
@@ -97,17 +97,26 @@ impl Runtime {
         Ok(canceled.load(Relaxed))
     }
 
-    /// Writes even if nothing changes, since only that proves that what was read was the latest.
+    /// Writes even if nothing changes, since only that proves that what was read was the latest. A
+    /// full store is believed.
     async fn change_paused(
         &self,
         change: impl Fn(&mut BTreeSet<TaskName>) -> bool,
     ) -> Result<(), Error> {
         let shared = self.shared();
-        let write = |paused: &mut _| {
-            change(paused);
-            true
+        let write = || async {
+            loop {
+                let mut control = Control::read(&*shared.store, PAUSED).await?;
+                let changed = change(&mut control.value);
+                match control.write(&*shared.store, PAUSED).await {
+                    Ok(Commit::Applied(_)) => return Ok(()),
+                    Ok(Commit::Superseded | Commit::Gone) => {}
+                    Err(error) if !changed && error.kind() == ErrorKind::Full => return Ok(()),
+                    Err(error) => return Err(error),
+                }
+            }
         };
-        Ok(shared.backoff().retry(|| Control::update(&*shared.store, PAUSED, &write)).await?)
+        Ok(shared.backoff().retry(write).await?)
     }
 }
 

@@ -138,7 +138,7 @@ impl Shared {
 }
 
 /// Whether `read` is from before an attempt that `known` has seen start. During a partition a store
-/// can show such a record, so only a lost compare-and-set proves that the task has gone back to it.
+/// can show such a record, so it is passed over until a compare-and-set on `known` is lost.
 pub(crate) fn precedes(read: &TaskRecord, known: &TaskRecord) -> bool {
     read.attempts() < known.attempts() && !read.state().is_terminal()
 }

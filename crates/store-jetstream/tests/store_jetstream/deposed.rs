@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-use futures_util::StreamExt;
 use futures_util::future::join_all;
+use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
 use taskplane_core::store::{Commit, EventRead, ReadEvents, Scan, StoredTask, TaskFilter};
 use taskplane_core::{Input, TaskState, TaskStore, Timestamp};
@@ -279,4 +279,16 @@ async fn what_is_really_missing_is_confirmed_to_a_crowd_with_few_writes() {
     assert_eq!(store.state(unknown).await, None);
     assert_eq!(store.emit(&canceled, 0).await, Commit::Superseded);
     assert_eq!(writes(), shared + 2);
+
+    // Nor does one hold anybody up when its caller is no longer polled.
+    let mut stalled = store.get(unknown);
+    eventually("the check to begin", async || {
+        let begun = writes() > shared + 2;
+        if !begun {
+            drop((&mut stalled).now_or_never());
+        }
+        begun
+    })
+    .await;
+    assert_eq!(within_a_minute(store.state(unknown)).await, None);
 }

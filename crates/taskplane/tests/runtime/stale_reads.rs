@@ -12,7 +12,7 @@ use taskplane_core::store::{
 use taskplane_core::{BackendError, IdempotencyClaim, TaskId, TaskRecord};
 use taskplane_testkit::{Fault, Faults, FaultyStore, Method, eventually};
 
-use crate::rig::{Attempt, Fixture, HOUR, Job, Kind, by_hand, inject_once, serve, soon};
+use crate::rig::{Attempt, Fixture, HOUR, Job, Kind, by_hand, inject, inject_once, serve, soon};
 
 /// A partition ends. Until then a worker may read again without a pause, and so stop paused time.
 const STALE_READS: usize = 1000;
@@ -89,6 +89,11 @@ async fn an_earlier_pause_flag_does_not_make_a_resume_do_nothing() {
     misled.resume("a").await.unwrap();
     assert!(!store.past.lock().no_control);
     assert!(!runtime.queues().await.unwrap().iter().any(|queue| queue.paused));
+
+    // A full store cannot prove anything, and fails only a call that has something to change.
+    inject(&store.faults, Method::PutControl, Fault::Fail(ErrorKind::Full));
+    misled.resume("a").await.unwrap();
+    assert!(misled.pause("a").await.is_err());
 }
 
 #[async_trait]
