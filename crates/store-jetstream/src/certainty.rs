@@ -15,7 +15,6 @@ use std::time::Instant;
 
 use taskplane_core::{BackendError, ErrorKind};
 use tokio::sync::Mutex;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::JetStreamTaskStore;
 use crate::format;
@@ -51,13 +50,9 @@ impl JetStreamTaskStore {
         Ok(checked.1)
     }
 
-    /// The check is a task of its own, lest a caller who is not polled should keep others waiting.
     async fn is_latest(&self, filter: &str, sequence: u64) -> Result<bool, BackendError> {
         let check = Arc::clone(&self.checks).run(Reading { filter: filter.into(), sequence });
-        AbortOnDropHandle::new(self.stream.connection.spawn(check)).await.map_err(|error| {
-            BackendError::new(ErrorKind::Unavailable, "a read could not be checked")
-                .with_source(error)
-        })?
+        self.stream.as_task(check).await
     }
 }
 
@@ -77,14 +72,14 @@ struct Check {
 /// The server takes one conditional write per filter at a time, so a crowd that asks the same must
 /// share one.
 pub(crate) struct Checks {
-    stream: Arc<Stream>,
+    stream: Stream,
     barrier: String,
     /// Filters take turns by their hash, which bounds the checks under way. Each keeps its last one.
     turns: Vec<Mutex<Option<Check>>>,
 }
 
 impl Checks {
-    pub(crate) fn new(stream: Arc<Stream>, barrier: String) -> Self {
+    pub(crate) fn new(stream: Stream, barrier: String) -> Self {
         Self { stream, barrier, turns: (0..=u8::MAX).map(|_| Mutex::default()).collect() }
     }
 

@@ -68,7 +68,11 @@ impl Stream {
         if complete {
             return Ok(batch);
         }
-        let stop = self.in_turn(self.get_direct(filter, size, &mut batch)).await?;
+        let subjects = filter.to_owned();
+        let read = |it: Self| async move {
+            Ok((it.get_direct(&subjects, size, &mut batch).await?, batch))
+        };
+        let (stop, mut batch) = self.in_turn(read).await?;
         // A replica that has come this far is as good as the leader.
         if stop == Stop::RanOut && (!state.replicated || batch.position >= known) {
             batch.advance(None);
@@ -128,7 +132,7 @@ impl Stream {
                 Some(_) if header(&reply, "Nats-Num-Pending") != Some(0_u64) => break,
                 Some(_) if previous == 0 => return Ok(Stop::Unproven),
                 Some(_) => return Ok(Stop::RanOut),
-                None if header::<String>(&reply, "Nats-Stream").as_ref() != Some(&self.name) => {
+                None if header::<String>(&reply, "Nats-Stream").as_deref() != Some(&*self.name) => {
                     return Ok(Stop::Unproven);
                 }
                 None => {

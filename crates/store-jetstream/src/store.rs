@@ -35,7 +35,7 @@ const MAX_HINT_BYTES: usize = 4096;
 ///
 /// Dropping the store ends its watches.
 pub struct JetStreamTaskStore {
-    pub(crate) stream: Arc<Stream>,
+    pub(crate) stream: Stream,
     pub(crate) subjects: Subjects,
     pub(crate) config: JetStreamStoreConfig,
     pub(crate) tips: Tips,
@@ -77,12 +77,12 @@ impl JetStreamTaskStore {
         config.validate()?;
         let subjects = Subjects::new(&config.namespace);
         let (stream, id) = set_up(connection, &config, &subjects).await?;
-        let (stream, alarm) = (Arc::new(stream), watch::Sender::new(()));
+        let alarm = watch::Sender::new(());
         let state = stream.state().await?;
         let replicated = state.replicated;
-        let monitor = Monitor::new(Arc::clone(&stream), subjects.probe(), alarm.clone(), state);
+        let monitor = Monitor::new(stream.clone(), subjects.probe(), alarm.clone(), state);
         let _monitor = AbortOnDropHandle::new(stream.connection.spawn(monitor.run()));
-        let checks = Arc::new(Checks::new(Arc::clone(&stream), subjects.barrier()));
+        let checks = Arc::new(Checks::new(stream.clone(), subjects.barrier()));
         let (tips, fronts) = Default::default();
         Ok(Self { stream, subjects, config, tips, fronts, checks, alarm, replicated, id, _monitor })
     }

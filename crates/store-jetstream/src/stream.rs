@@ -1,6 +1,7 @@
 //! The few requests that the store makes of its stream's leader.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::header::{NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, NATS_MESSAGE_TTL, NATS_ROLLUP};
@@ -12,6 +13,7 @@ use serde_json::json;
 use taskplane_core::{BackendError, ErrorKind, Timestamp};
 use taskplane_nats_support::{Connection, Published};
 use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
 
 /// A server drops its whole queue of API requests when that grows too long, as it would if 100,000
 /// watchers all woke and read at once.
@@ -23,10 +25,11 @@ const LONGEST_TTL: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 const EXPECTED_OF: HeaderName =
     HeaderName::from_static("Nats-Expected-Last-Subject-Sequence-Subject");
 
+#[derive(Clone)]
 pub(crate) struct Stream {
     pub(crate) connection: Connection,
-    pub(crate) name: String,
-    reads: Semaphore,
+    pub(crate) name: Arc<str>,
+    reads: Arc<Semaphore>,
 }
 
 /// A stored message.
@@ -105,7 +108,11 @@ pub(crate) struct Leadership {
 
 impl Stream {
     pub(crate) fn new(connection: Connection, name: String) -> Self {
-        Self { connection, name, reads: Semaphore::new(MAX_CONCURRENT_READS) }
+        Self {
+            connection,
+            name: name.into(),
+            reads: Arc::new(Semaphore::new(MAX_CONCURRENT_READS)),
+        }
     }
 
     /// Stores a message, and answers its sequence.
@@ -147,8 +154,8 @@ impl Stream {
     /// Makes a round trip to the leader by the route that subscriptions take, which API requests do
     /// not. It is a write to `unused` that is bound to be refused.
     pub(crate) async fn probe(&self, unused: &str) -> Result<(), BackendError> {
-        let write = Write::new(unused.to_owned(), Bytes::new());
-        match self.in_turn(self.write_if(write, unused, 1)).await {
+        let (write, unused) = (Write::new(unused.to_owned(), Bytes::new()), unused.to_owned());
+        match self.in_turn(|it| async move { it.write_if(write, &unused, 1).await }).await {
             Err(error) if error.kind() != ErrorKind::Full => Err(of_read(error)),
             _ => Ok(()),
         }
@@ -176,11 +183,14 @@ impl Stream {
 
     /// The latest message that `filter` matches.
     pub(crate) async fn last(&self, filter: &str) -> Result<Option<Message>, BackendError> {
-        Ok(self.in_turn(self.connection.last_message(&self.name, filter)).await?.map(Into::into))
+        let filter = filter.to_owned();
+        let read = |it: Self| async move { it.connection.last_message(&it.name, &filter).await };
+        Ok(self.in_turn(read).await?.map(Into::into))
     }
 
     pub(crate) async fn at(&self, sequence: u64) -> Result<Option<Message>, BackendError> {
-        Ok(self.in_turn(self.connection.message_at(&self.name, sequence)).await?.map(Into::into))
+        let read = |it: Self| async move { it.connection.message_at(&it.name, sequence).await };
+        Ok(self.in_turn(read).await?.map(Into::into))
     }
 
     /// The first message that `filter` matches, at or after `from`.
@@ -189,7 +199,9 @@ impl Stream {
         filter: &str,
         from: u64,
     ) -> Result<Option<Message>, BackendError> {
-        let read = self.connection.next_message(&self.name, from, filter);
+        let filter = filter.to_owned();
+        let read =
+            |it: Self| async move { it.connection.next_message(&it.name, from, &filter).await };
         Ok(self.in_turn(read).await?.map(Into::into))
     }
 
@@ -213,7 +225,7 @@ impl Stream {
             #[serde(default)]
             num_subjects: u64,
         }
-        let Reply { config, state, cluster, ts } = self.info(&json!(null)).await?;
+        let Reply { config, state, cluster, ts } = self.info(json!(null)).await?;
         let (replicated, leadership) = (config.num_replicas > 1, cluster.unwrap_or_default());
         // While there is no leader, any replica answers, with whatever it has.
         if replicated && leadership.leader.is_none() {
@@ -234,7 +246,7 @@ impl Stream {
         }
         // An offset past the end gets the total without the subjects.
         let request = json!({ "subjects_filter": filter, "offset": i32::MAX });
-        Ok(self.info::<Reply>(&request).await?.total)
+        Ok(self.info::<Reply>(request).await?.total)
     }
 
     /// A page of the subjects that `filter` matches, each with its number of messages.
@@ -253,22 +265,45 @@ impl Stream {
             subjects: BTreeMap<String, u64>,
         }
         let request = json!({ "subjects_filter": filter, "offset": offset });
-        Ok(self.info::<Reply>(&request).await?.state.subjects)
+        Ok(self.info::<Reply>(request).await?.state.subjects)
     }
 
-    async fn info<T: DeserializeOwned>(
+    async fn info<T: DeserializeOwned + Send + 'static>(
         &self,
-        request: &serde_json::Value,
+        request: serde_json::Value,
     ) -> Result<T, BackendError> {
         let subject = format!("STREAM.INFO.{}", self.name);
-        let reply = self.in_turn(self.connection.api(&subject, request)).await;
-        reply.map_err(|error| of_read(error.into()))
+        let read = |it: Self| async move { Ok(it.connection.api(&subject, &request).await?) };
+        self.in_turn(read).await.map_err(of_read)
     }
 
-    /// Waits for one of the turns that bound how many reads are under way.
-    pub(crate) async fn in_turn<T>(&self, read: impl Future<Output = T>) -> T {
-        let _turn = self.reads.acquire().await;
-        read.await
+    /// Makes a read in one of the turns that bound how many are under way.
+    pub(crate) async fn in_turn<T, F>(
+        &self,
+        read: impl FnOnce(Self) -> F,
+    ) -> Result<T, BackendError>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, BackendError>> + Send + 'static,
+    {
+        let (reads, read) = (Arc::clone(&self.reads), read(self.clone()));
+        self.as_task(async move {
+            let _turn = reads.acquire().await;
+            read.await
+        })
+        .await
+    }
+
+    /// For a read that holds what other reads wait for. As a task of its own it goes on while its
+    /// caller is not polled, and it ends if its caller is dropped.
+    pub(crate) async fn as_task<T: Send + 'static>(
+        &self,
+        read: impl Future<Output = Result<T, BackendError>> + Send + 'static,
+    ) -> Result<T, BackendError> {
+        AbortOnDropHandle::new(self.connection.spawn(read)).await.map_err(|error| {
+            let message = format!("the task that was reading the stream {} has ended", self.name);
+            BackendError::new(ErrorKind::Unavailable, message).with_source(error)
+        })?
     }
 }
 

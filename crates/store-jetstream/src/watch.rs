@@ -3,7 +3,6 @@
 //! A watch is one core subscription and no consumer. Republishing is at most once, so one monitor
 //! per store wakes every watcher whenever an announcement may have been missed.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::Subscriber;
@@ -84,7 +83,7 @@ async fn relay(
 
 /// Sounds the alarm, which wakes every watcher. It makes no request while there is none.
 pub(crate) struct Monitor {
-    stream: Arc<Stream>,
+    stream: Stream,
     probe: String,
     alarm: watch::Sender<()>,
     disruptions: watch::Receiver<u64>,
@@ -124,7 +123,7 @@ impl Known {
 
 impl Monitor {
     pub(crate) fn new(
-        stream: Arc<Stream>,
+        stream: Stream,
         probe: String,
         alarm: watch::Sender<()>,
         state: State,

@@ -9,3 +9,4 @@ mod faults;
 mod format;
 mod opening;
 mod support;
+mod turns;
