@@ -2,10 +2,15 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use serde::Serialize;
 use taskplane_core::store::Append;
 use taskplane_core::{EventBody, Json, Principal, TaskId, TaskRecord};
+use tokio::runtime::Handle;
+use tokio::task::coop;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use super::held::{Held, Interrupt};
 use crate::access::Access;
@@ -60,7 +65,7 @@ impl Context {
         data: &T,
     ) -> impl Future<Output = Result<(), Error>> + Send + use<'_, T> {
         let data = Json::encode(data);
-        async { self.append(data?).await }
+        async { self.append_apart(data?).await }
     }
 
     /// Prepares to submit another task for this task's principal, in this task's trace. Give it an
@@ -78,7 +83,24 @@ impl Context {
         Client { shared: self.shared.clone(), access: Access::Principal(self.principal().clone()) }
     }
 
-    async fn append(&self, data: Json) -> Result<(), Error> {
+    /// An append that has to wait becomes a task of its own. Later ones queue behind it, and its
+    /// caller may not be polled again until one of those ends, as in a buffered stream.
+    async fn append_apart(&self, data: Json) -> Result<(), Error> {
+        coop::consume_budget().await;
+        let mut append = Box::pin(self.clone().append(data));
+        // The first poll takes its place in the queue, so tokio must not cut that one short.
+        if let Some(appended) = coop::unconstrained(&mut append).now_or_never() {
+            return appended;
+        }
+        let Ok(runtime) = Handle::try_current() else { return append.await };
+        match AbortOnDropHandle::new(runtime.spawn(append.in_current_span())).await {
+            Ok(appended) => appended,
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            Err(_) => Err(Error::Superseded),
+        }
+    }
+
+    async fn append(self, data: Json) -> Result<(), Error> {
         self.shared.check_event(&data)?;
         // Held to the end, so that ordinals reach the store in order.
         let mut emitted = self.held.emitted.lock().await;

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use futures_util::TryStreamExt;
 use futures_util::future::join_all;
+use futures_util::{FutureExt, TryStreamExt};
 use taskplane::{Context, Error, ErrorKind, EventItem, EventKind, Gap};
 use taskplane_testkit::{Fault, Method};
+use tokio::task::coop::unconstrained;
 
 use crate::rig::{
     Fixture, Job, LONG_LEASE, QUICK_RETRY, by_hand, history, inject, inject_once, json, serve, soon,
@@ -133,6 +134,31 @@ async fn an_event_is_logged_once_however_its_write_goes(fx: Fixture) {
     assert_eq!(data, [0, 1, 2, 3].map(json));
 }
 
+async fn an_emit_that_is_stalled_or_dropped_holds_up_no_other(fx: Fixture) {
+    let process = fx.faulty().await;
+    let (handler, mut attempts) = by_hand();
+    let _worker = serve(&process, handler).await;
+    let handle = process.submit(Job(1)).await.unwrap();
+    let attempt = attempts.next().await;
+
+    inject_once(&process.faults, Method::AppendEvent, Fault::Hang);
+    let mut dropped = Box::pin(unconstrained(attempt.cx.emit("dropped")));
+    assert!((&mut dropped).now_or_never().is_none());
+    let outside_tokio = || assert!(attempt.cx.emit("dropped too").now_or_never().is_none());
+    std::thread::scope(|scope| scope.spawn(outside_tokio).join().unwrap());
+
+    // As in a buffered stream, while the body of its loop emits.
+    let mut stalled = unconstrained(join_all((0..20).map(|number| attempt.cx.emit(&number))));
+    assert!((&mut stalled).now_or_never().is_none());
+    drop(dropped);
+    soon(attempt.cx.emit(&20)).await.unwrap();
+    assert!(soon(stalled).await.iter().all(Result::is_ok));
+
+    attempt.finish(Ok(0));
+    let data: Vec<_> = history(&handle).await.into_iter().filter_map(|event| event.data).collect();
+    assert_eq!(data, Vec::from_iter((0..=20).map(json)));
+}
+
 async fn a_reader_is_told_when_its_task_is_gone(fx: Fixture) {
     let (handle, store) = (fx.runtime().await.submit(Job(1)).await.unwrap(), fx.store().await);
     let mut events = handle.events();
@@ -198,6 +224,7 @@ cases! {
     readers_who_join_while_events_are_appended_see_each_once,
     a_stalled_reader_holds_nothing_up_and_is_told_what_it_missed,
     an_event_is_logged_once_however_its_write_goes,
+    an_emit_that_is_stalled_or_dropped_holds_up_no_other,
     a_reader_is_told_when_its_task_is_gone,
     followers_outwait_an_outage_that_other_calls_give_up_on,
 }
