@@ -54,8 +54,9 @@ impl Connection {
 
     /// Uses the caller's own client, with its request timeout and its rules for reconnecting.
     ///
-    /// Its I/O stays on the caller's runtime, so code that blocks all of that runtime's threads
-    /// also keeps leases from being extended.
+    /// Its I/O stays on the caller's runtime, and the back ends run their own tasks there. So that
+    /// runtime must keep running: code that blocks all of its threads stalls reads, with no
+    /// timeout, and keeps leases from being extended.
     ///
     /// # Errors
     ///
