@@ -6,7 +6,6 @@ use futures_util::FutureExt;
 use serde::Serialize;
 use taskplane_core::store::Append;
 use taskplane_core::{EventBody, Json, Principal, TaskId, TaskRecord};
-use tokio::runtime::Handle;
 use tokio::task::coop;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -60,6 +59,9 @@ impl Context {
     ///
     /// Fails with [`Error::Superseded`] when the attempt is over, and with [`Error::TooLarge`]. If
     /// the future is dropped, the event may or may not be logged.
+    ///
+    /// Concurrent emits are logged in the order that they are first polled. They need the worker's
+    /// runtime to go on, so synchronous code that blocks on one belongs in `spawn_blocking`.
     pub fn emit<T: Serialize + ?Sized>(
         &self,
         data: &T,
@@ -86,14 +88,13 @@ impl Context {
     /// An append that has to wait becomes a task of its own. Later ones queue behind it, and its
     /// caller may not be polled again until one of those ends, as in a buffered stream.
     async fn append_apart(&self, data: Json) -> Result<(), Error> {
-        coop::consume_budget().await;
         let mut append = Box::pin(self.clone().append(data));
         // The first poll takes its place in the queue, so tokio must not cut that one short.
         if let Some(appended) = coop::unconstrained(&mut append).now_or_never() {
+            coop::consume_budget().await;
             return appended;
         }
-        let Ok(runtime) = Handle::try_current() else { return append.await };
-        match AbortOnDropHandle::new(runtime.spawn(append.in_current_span())).await {
+        match AbortOnDropHandle::new(self.held.runtime.spawn(append.in_current_span())).await {
             Ok(appended) => appended,
             Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
             Err(_) => Err(Error::Superseded),

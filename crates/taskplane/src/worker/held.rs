@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use taskplane_core::broker::{Delivery, Lease};
 use taskplane_core::store::StoredTask;
 use taskplane_core::{BackendError, Broker};
+use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -55,6 +56,8 @@ pub(super) struct Held {
     pub(super) token: CancellationToken,
     /// How many events the handler has emitted.
     pub(super) emitted: tokio::sync::Mutex<u64>,
+    /// The worker's, which a handler's own threads may not know.
+    pub(super) runtime: Handle,
     state: Mutex<State>,
     changed: Notify,
 }
@@ -73,6 +76,7 @@ impl Held {
             delivery,
             token: CancellationToken::new(),
             emitted: tokio::sync::Mutex::new(0),
+            runtime: Handle::current(),
             state: Mutex::new(state),
             changed: Notify::new(),
         }

@@ -6,7 +6,6 @@ use futures_util::future::join_all;
 use futures_util::{FutureExt, TryStreamExt};
 use taskplane::{Context, Error, ErrorKind, EventItem, EventKind, Gap};
 use taskplane_testkit::{Fault, Method};
-use tokio::task::coop::unconstrained;
 
 use crate::rig::{
     Fixture, Job, LONG_LEASE, QUICK_RETRY, by_hand, history, inject, inject_once, json, serve, soon,
@@ -142,21 +141,41 @@ async fn an_emit_that_is_stalled_or_dropped_holds_up_no_other(fx: Fixture) {
     let attempt = attempts.next().await;
 
     inject_once(&process.faults, Method::AppendEvent, Fault::Hang);
-    let mut dropped = Box::pin(unconstrained(attempt.cx.emit("dropped")));
+    let mut dropped = Box::pin(attempt.cx.emit("dropped"));
     assert!((&mut dropped).now_or_never().is_none());
-    let outside_tokio = || assert!(attempt.cx.emit("dropped too").now_or_never().is_none());
-    std::thread::scope(|scope| scope.spawn(outside_tokio).join().unwrap());
+    // Nor does one that was dropped on a runtime which is not run again.
+    let other = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let entered = other.enter();
+    assert!(attempt.cx.emit("dropped too").now_or_never().is_none());
+    drop(entered);
 
     // As in a buffered stream, while the body of its loop emits.
-    let mut stalled = unconstrained(join_all((0..20).map(|number| attempt.cx.emit(&number))));
+    let mut stalled = join_all((0..20).map(|number| attempt.cx.emit(&number)));
     assert!((&mut stalled).now_or_never().is_none());
     drop(dropped);
     soon(attempt.cx.emit(&20)).await.unwrap();
     assert!(soon(stalled).await.iter().all(Result::is_ok));
+    other.shutdown_background();
 
     attempt.finish(Ok(0));
     let data: Vec<_> = history(&handle).await.into_iter().filter_map(|event| event.data).collect();
     assert_eq!(data, Vec::from_iter((0..=20).map(json)));
+}
+
+async fn concurrent_emits_are_logged_in_the_order_they_began(fx: Fixture) {
+    // More than tokio lets a task do before it has to yield.
+    const EVENTS: u32 = 300;
+    let runtime = fx.runtime().await;
+    let _worker = serve(&runtime, |_, cx: Context| async move {
+        let emits = Vec::from_iter((0..EVENTS).map(|number| cx.emit(&number)));
+        join_all(emits).await.into_iter().collect::<Result<(), _>>()?;
+        Ok(0)
+    })
+    .await;
+    let handle = runtime.submit(Job(1)).await.unwrap();
+    soon(handle.finished()).await.unwrap();
+    let data: Vec<_> = history(&handle).await.into_iter().filter_map(|event| event.data).collect();
+    assert_eq!(data, Vec::from_iter((0..EVENTS).map(json)));
 }
 
 async fn a_reader_is_told_when_its_task_is_gone(fx: Fixture) {
@@ -225,6 +244,7 @@ cases! {
     a_stalled_reader_holds_nothing_up_and_is_told_what_it_missed,
     an_event_is_logged_once_however_its_write_goes,
     an_emit_that_is_stalled_or_dropped_holds_up_no_other,
+    concurrent_emits_are_logged_in_the_order_they_began,
     a_reader_is_told_when_its_task_is_gone,
     followers_outwait_an_outage_that_other_calls_give_up_on,
 }
