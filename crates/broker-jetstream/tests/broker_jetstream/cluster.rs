@@ -55,12 +55,15 @@ async fn a_replica_without_a_leader_is_not_taken_for_a_stream_that_works() {
         cluster.node_named(site.stream_info().await["cluster"]["leader"].as_str().unwrap());
     let survivor = Site { url: cluster.node_url((leader + 1) % 3), ..site };
     let (broker, nats) = (survivor.open().await, survivor.connect().await);
-    cluster.kill(leader);
+    // The leader goes last, or the other two might elect the survivor.
     cluster.kill((leader + 2) % 3);
+    cluster.kill(leader);
 
     let subject = format!("STREAM.INFO.{}", survivor.stream());
-    let answers = async || nats.api::<Value>(&subject, &()).await.is_ok();
-    eventually("the survivor to answer for the stream", answers).await;
+    let answers = async || {
+        nats.api::<Value>(&subject, &()).await.is_ok_and(|info| info["cluster"]["leader"].is_null())
+    };
+    eventually("the survivor to answer that the stream has no leader", answers).await;
     assert_eq!(broker.ping().await.unwrap_err().kind(), ErrorKind::Unavailable);
     assert_eq!(broker.retrieve_invocation(None).await.unwrap_err().kind(), ErrorKind::Unavailable);
 }
