@@ -7,6 +7,7 @@ mod lint;
 mod nats;
 mod package;
 mod provide;
+mod recap;
 mod sim;
 mod supervise;
 mod test;

@@ -1,11 +1,13 @@
 //! `cargo xtask test`: every test and doctest, with a NATS server.
 
+use std::io::IsTerminal;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use xshell::Shell;
 
 use crate::provide::{Request, TestNats};
+use crate::recap::Recap;
 use crate::supervise::Supervisor;
 
 const THREADS_VAR: &str = "RUST_TEST_THREADS";
@@ -29,7 +31,7 @@ pub(crate) fn run(sh: &Shell, args: &[&str]) -> Result<()> {
     let supervisor = Supervisor::new()?;
     let nats = TestNats::start(sh, &supervisor, &request)?;
 
-    let mut failed = Vec::new();
+    let (mut failed, mut reports) = (Vec::new(), String::new());
     for pass in passes {
         let line = format!("cargo {}", pass.join(" "));
         eprintln!("$ {line}");
@@ -37,10 +39,20 @@ pub(crate) fn run(sh: &Shell, args: &[&str]) -> Result<()> {
         if std::env::var_os(THREADS_VAR).is_none() {
             cargo.env(THREADS_VAR, threads().to_string());
         }
+        let (recap, pipe) = Recap::start()?;
+        // A terminal keeps its colours and its progress.
+        if std::io::stdout().is_terminal() {
+            drop(pipe);
+        } else {
+            cargo.stdout(pipe);
+        }
         if !supervisor.run(nats.pass_to(&mut cargo))?.success() {
             failed.push(line);
         }
+        drop(cargo);
+        reports += &recap.finish();
     }
+    eprint!("{reports}");
     ensure!(failed.is_empty(), "failed: {}", failed.join("; "));
     Ok(())
 }
