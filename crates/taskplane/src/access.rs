@@ -1,5 +1,6 @@
 //! Who is calling, what they may see, and what admission says of work already accepted.
 
+use std::pin::Pin;
 use std::sync::Arc;
 
 use taskplane_core::{Principal, TaskRecord};
@@ -59,13 +60,22 @@ impl Access {
 pub(crate) struct Pass(Option<(Admission, Arc<Notify>, Principal, u64)>);
 
 impl Pass {
-    /// Returns, with the error to give the caller, once the admitted generation is revoked.
-    pub(crate) async fn revoked(self) -> Error {
-        let Some((admission, tombstones, principal, generation)) = self.0 else {
-            return std::future::pending().await;
+    /// Gives what `wait` does, unless the admitted generation is revoked by then.
+    pub(crate) async fn guard<T>(
+        &self,
+        wait: Pin<&mut impl Future<Output = Result<T, Error>>>,
+    ) -> Result<T, Error> {
+        let Some((admission, tombstones, principal, generation)) = &self.0 else {
+            return wait.await;
         };
-        until(&tombstones, || is_revoked(&admission, &principal, Some(generation))).await;
-        Denial::Revoked.into()
+        let revoked = || is_revoked(admission, principal, Some(*generation));
+        let answer = tokio::select! {
+            biased;
+            answer = wait => Some(answer),
+            () = until(tombstones, revoked) => None,
+        };
+        // Admission knows of a tombstone some time before its waiters are woken.
+        answer.filter(|_| !revoked()).unwrap_or(Err(Denial::Revoked.into()))
     }
 }
 

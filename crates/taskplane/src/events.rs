@@ -1,15 +1,15 @@
 //! A task's events as a stream.
 
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, Fuse};
 use futures_util::{Stream, StreamExt, TryFutureExt};
 use taskplane_core::{BackendError, ErrorKind, EventItem};
 use tokio::time::Instant;
 
+use crate::access::Pass;
 use crate::backoff::{Backoff, FOLLOWER_PATIENCE};
 use crate::{Error, TaskHandle};
 
@@ -43,9 +43,10 @@ pub struct Events(Fuse<BoxStream<'static, Result<EventItem, Error>>>);
 
 impl Events {
     pub(crate) fn new(handle: TaskHandle<()>, after: u64) -> Self {
-        let items = Reader::open(handle, after).map_ok(|reader| {
-            stream::try_unfold(reader, |mut reader| async {
-                Ok(reader.next().await?.map(|item| (item, reader)))
+        let items = Reader::open(handle, after).map_ok(|opened| {
+            stream::try_unfold(opened, |(pass, mut reader)| async {
+                let item = pass.guard(pin!(reader.next())).await?;
+                Ok(item.map(|item| (item, (pass, reader))))
             })
         });
         Self(items.try_flatten_stream().boxed().fuse())
@@ -74,30 +75,24 @@ impl std::fmt::Debug for Events {
 struct Reader {
     handle: TaskHandle<()>,
     log: BoxStream<'static, Result<EventItem, BackendError>>,
-    revoked: BoxFuture<'static, Error>,
     /// Whether the terminal event has been handed out.
     complete: bool,
 }
 
 impl Reader {
-    async fn open(handle: TaskHandle<()>, after: u64) -> Result<Self, Error> {
+    async fn open(handle: TaskHandle<()>, after: u64) -> Result<(Pass, Self), Error> {
         let client = handle.client();
-        let revoked = Box::pin(client.access.admit(&client.shared)?.revoked());
-        handle.status_to_follow().await?;
+        let pass = client.access.admit(&client.shared)?;
+        pass.guard(pin!(handle.status_to_follow())).await?;
         let log = client.shared.store.clone().follow_events(handle.id(), after);
-        Ok(Self { handle, log, revoked, complete: false })
+        Ok((pass, Self { handle, log, complete: false }))
     }
 
     async fn next(&mut self) -> Result<Option<EventItem>, Error> {
         let mut backoff = Backoff::within(FOLLOWER_PATIENCE);
         loop {
             let asked = Instant::now();
-            let item = tokio::select! {
-                biased;
-                denied = &mut self.revoked => return Err(denied),
-                item = self.log.next() => item,
-            };
-            match item {
+            match self.log.next().await {
                 Some(Ok(item)) => {
                     self.complete = matches!(&item, EventItem::Event(e) if e.kind.is_terminal());
                     return Ok(Some(item));

@@ -1,6 +1,7 @@
 //! Following one task.
 
 use std::marker::PhantomData;
+use std::pin::pin;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -60,16 +61,15 @@ impl<O> TaskHandle<O> {
     /// the news. It waits as long as the task takes, and through an outage of up to two minutes.
     pub async fn finished(&self) -> Result<Arc<TaskRecord>, Error> {
         let pass = self.client.access.admit(&self.client.shared)?;
-        // Most tasks that are waited for in bulk have ended already, and need no watch.
-        let task = self.status_to_follow().await?;
-        if task.state().is_terminal() {
-            return Ok(task);
-        }
-        tokio::select! {
-            biased;
-            denied = pass.revoked() => Err(denied),
-            last = Box::pin(self.client.shared.ended(self.id)) => last?.ok_or(Error::Gone(self.id)),
-        }
+        let last = pin!(async {
+            // Most tasks that are waited for in bulk have ended already, and need no watch.
+            let task = self.status_to_follow().await?;
+            if task.state().is_terminal() {
+                return Ok(task);
+            }
+            Box::pin(self.client.shared.ended(self.id)).await?.ok_or(Error::Gone(self.id))
+        });
+        pass.guard(last).await
     }
 
     /// Waits for the task's result, as [`finished`](Self::finished) does.

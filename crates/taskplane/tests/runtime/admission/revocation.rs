@@ -1,7 +1,10 @@
 //! What a tombstone, and a mere absence, do to accepted work.
 
+use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::{join3, poll_immediate};
 use taskplane::admission::{Denial, Grant, SnapshotAdmin};
 use taskplane::{Error, ListTasks, Runtime, TaskState};
 use taskplane_testkit::{Fault, Method, eventually};
@@ -9,13 +12,53 @@ use taskplane_testkit::{Fault, Method, eventually};
 use super::{
     acme, admission, denial, globex, guarded, learns, revocation_reaches_all_work, source,
 };
-use crate::rig::{Fixture, HOUR, Job, all_tasks, double, inject_once, serve, soon};
+use crate::rig::{Fixture, HOUR, Job, Kind, all_tasks, double, inject_once, serve, soon};
 
 async fn a_tombstone_ends_one_principal_s_work_and_nobody_else_s(fx: Fixture) {
     let source = source().await;
     let (producer, consumer) = (guarded(&fx, &source).await, guarded(&fx, &source).await);
     let revoke = async { source.revoke(&acme()).await.unwrap() };
     revocation_reaches_all_work(&producer, &consumer, revoke).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_revoked_follower_is_told_nothing_more_however_late_the_background_work_is() {
+    let (fx, source) = (Fixture::new(Kind::Memory, Kind::Memory), source().await);
+    let builder = fx.builder().await.admission(admission(source.clone()).await);
+    let never_run = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let late = {
+        let _spawns_go_there = never_run.enter();
+        builder.build().now_or_never().unwrap().unwrap()
+    };
+    never_run.shutdown_background();
+    let handle = late.for_principal(acme()).submit(Job(1)).await.unwrap();
+    let (mut events, mut finished) = (handle.events(), pin!(handle.finished()));
+    events.next().await.unwrap().unwrap();
+    assert!(poll_immediate(&mut finished).await.is_none());
+
+    source.revoke(&acme()).await.unwrap();
+    learns(&late, &acme(), Err(Denial::Revoked)).await;
+    late.cancel(handle.id()).await.unwrap();
+    assert_eq!(denial(soon(events.next()).await.unwrap()), Denial::Revoked);
+    assert_eq!(denial(soon(finished).await), Denial::Revoked);
+}
+
+async fn a_revocation_ends_the_followers_that_are_waiting_out_an_outage(fx: Fixture) {
+    let source = source().await;
+    let admission = admission(source.clone()).await;
+    let process = fx.faulty_with(|builder| builder.admission(admission)).await;
+    let handle = process.for_principal(acme()).submit(Job(1)).await.unwrap();
+    let mut open = handle.events();
+    soon(open.next()).await.unwrap().unwrap();
+    process.faults.freeze();
+    let mut opening = handle.events();
+    let mut all = pin!(join3(open.next(), opening.next(), handle.finished()));
+    assert!(poll_immediate(&mut all).await.is_none());
+
+    source.revoke(&acme()).await.unwrap();
+    let (open, opening, finished) = soon(all).await;
+    let denials = [denial(open.unwrap()), denial(opening.unwrap()), denial(finished)];
+    assert_eq!(denials, [Denial::Revoked; 3]);
 }
 
 async fn a_runtime_that_starts_after_a_revocation_still_ends_the_work(fx: Fixture) {
@@ -119,6 +162,7 @@ async fn a_reinstatement_does_not_save_the_work_admitted_before(fx: Fixture) {
 
 cases! {
     a_tombstone_ends_one_principal_s_work_and_nobody_else_s,
+    a_revocation_ends_the_followers_that_are_waiting_out_an_outage,
     a_runtime_that_starts_after_a_revocation_still_ends_the_work,
     a_submit_that_a_revocation_overtakes_is_denied_and_never_runs,
     a_submit_whose_task_ran_before_a_revocation_overtook_it_keeps_its_key,
