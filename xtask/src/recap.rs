@@ -23,24 +23,27 @@ impl Recap {
 
     /// Waits for the pipe to close.
     pub(crate) fn finish(self) -> String {
-        std::iter::from_fn(|| self.0.recv_timeout(LAST_WORDS).ok()).collect()
+        let next = || self.0.recv_timeout(LAST_WORDS).ok();
+        // The silence may be a slow reader's, and then the relay holds the lock until it has written.
+        let once_written = || {
+            drop(io::stdout().lock());
+            next()
+        };
+        std::iter::from_fn(|| next().or_else(once_written)).collect()
     }
 }
 
-/// Copies `from` to `to`, and gives `keep` the lines that the test harness prints about failures.
+/// Copies `from` to `to`. After each line `keep` gets it if the test harness printed it about a
+/// failure, and an empty string if not.
 fn relay(from: impl BufRead, mut to: impl Write, mut keep: impl FnMut(String)) -> io::Result<()> {
     let mut in_report = false;
     for line in from.split(b'\n') {
         let line = format!("{}\n", String::from_utf8_lossy(&line?));
         to.write_all(line.as_bytes())?;
-        if line == "failures:\n" {
-            // The first heads the reports, and the second the list of their names.
-            in_report = !in_report;
-        } else if line.starts_with("test result: ") {
-            in_report = false;
-        } else if in_report && line != "\n" {
-            keep(line);
-        }
+        // The first heads the reports, and the second the list of their names.
+        let heading = line == "failures:\n";
+        in_report = (in_report != heading) && !line.starts_with("test result: ");
+        keep(if in_report && !heading && line != "\n" { line } else { String::new() });
     }
     Ok(())
 }

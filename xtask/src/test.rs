@@ -31,7 +31,23 @@ pub(crate) fn run(sh: &Shell, args: &[&str]) -> Result<()> {
     let supervisor = Supervisor::new()?;
     let nats = TestNats::start(sh, &supervisor, &request)?;
 
-    let (mut failed, mut reports) = (Vec::new(), String::new());
+    let mut reports = String::new();
+    let failed = run_passes(sh, &supervisor, &nats, passes, &mut reports);
+    eprint!("{reports}");
+    let failed = failed?;
+    ensure!(failed.is_empty(), "failed: {}", failed.join("; "));
+    Ok(())
+}
+
+/// Answers the commands that failed. `reports` gets what their tests printed, also on Ctrl-C.
+fn run_passes(
+    sh: &Shell,
+    supervisor: &Supervisor,
+    nats: &TestNats,
+    passes: Vec<Vec<&str>>,
+    reports: &mut String,
+) -> Result<Vec<String>> {
+    let mut failed = Vec::new();
     for pass in passes {
         let line = format!("cargo {}", pass.join(" "));
         eprintln!("$ {line}");
@@ -46,15 +62,14 @@ pub(crate) fn run(sh: &Shell, args: &[&str]) -> Result<()> {
         } else {
             cargo.stdout(pipe);
         }
-        if !supervisor.run(nats.pass_to(&mut cargo))?.success() {
+        let status = supervisor.run(nats.pass_to(&mut cargo));
+        drop(cargo);
+        *reports += &recap.finish();
+        if !status?.success() {
             failed.push(line);
         }
-        drop(cargo);
-        reports += &recap.finish();
     }
-    eprint!("{reports}");
-    ensure!(failed.is_empty(), "failed: {}", failed.join("; "));
-    Ok(())
+    Ok(failed)
 }
 
 /// Many tests wait for a lease or a TTL, so a small machine runs more than one for each core.
