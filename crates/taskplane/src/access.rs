@@ -56,22 +56,22 @@ impl Access {
     }
 }
 
-/// An admission that a long call keeps until it is revoked.
+/// An admission that a call keeps until it is revoked.
 pub(crate) struct Pass(Option<(Admission, Arc<Notify>, Principal, u64)>);
 
 impl Pass {
     /// Gives what `wait` does, unless the admitted generation is revoked by then.
-    pub(crate) async fn guard<T>(
+    pub(crate) async fn guard<T, E: Into<Error>>(
         &self,
-        wait: Pin<&mut impl Future<Output = Result<T, Error>>>,
+        wait: Pin<&mut impl Future<Output = Result<T, E>>>,
     ) -> Result<T, Error> {
         let Some((admission, tombstones, principal, generation)) = &self.0 else {
-            return wait.await;
+            return wait.await.map_err(Into::into);
         };
         let revoked = || is_revoked(admission, principal, Some(*generation));
         let answer = tokio::select! {
             biased;
-            answer = wait => Some(answer),
+            answer = wait => Some(answer.map_err(Into::into)),
             () = until(tombstones, revoked) => None,
         };
         // Admission knows of a tombstone some time before its waiters are woken.

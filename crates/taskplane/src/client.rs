@@ -1,5 +1,6 @@
 //! Submitting and looking after tasks, on one caller's behalf.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
@@ -165,8 +166,8 @@ impl Client {
     }
 
     pub(crate) async fn find(&self, id: TaskId, mut backoff: Backoff) -> Result<StoredTask, Error> {
-        self.access.admit(&self.shared)?;
-        let task = self.shared.read(id, &mut backoff).await?;
+        let pass = self.access.admit(&self.shared)?;
+        let task = pass.guard(pin!(self.shared.read(id, &mut backoff))).await?;
         task.filter(|task| self.access.sees(task.record())).ok_or(Error::NotFound(id))
     }
 }

@@ -83,7 +83,7 @@ impl Reader {
     async fn open(handle: TaskHandle<()>, after: u64) -> Result<(Pass, Self), Error> {
         let client = handle.client();
         let pass = client.access.admit(&client.shared)?;
-        pass.guard(pin!(handle.status_to_follow())).await?;
+        handle.status_to_follow().await?;
         let log = client.shared.store.clone().follow_events(handle.id(), after);
         Ok((pass, Self { handle, log, complete: false }))
     }

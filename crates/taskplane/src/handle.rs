@@ -1,7 +1,6 @@
 //! Following one task.
 
 use std::marker::PhantomData;
-use std::pin::pin;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -61,15 +60,13 @@ impl<O> TaskHandle<O> {
     /// the news. It waits as long as the task takes, and through an outage of up to two minutes.
     pub async fn finished(&self) -> Result<Arc<TaskRecord>, Error> {
         let pass = self.client.access.admit(&self.client.shared)?;
-        let last = pin!(async {
-            // Most tasks that are waited for in bulk have ended already, and need no watch.
-            let task = self.status_to_follow().await?;
-            if task.state().is_terminal() {
-                return Ok(task);
-            }
-            Box::pin(self.client.shared.ended(self.id)).await?.ok_or(Error::Gone(self.id))
-        });
-        pass.guard(last).await
+        // Most tasks that are waited for in bulk have ended already, and need no watch.
+        let task = self.status_to_follow().await?;
+        if task.state().is_terminal() {
+            return Ok(task);
+        }
+        let mut last = Box::pin(self.client.shared.ended(self.id));
+        pass.guard(last.as_mut()).await?.ok_or(Error::Gone(self.id))
     }
 
     /// Waits for the task's result, as [`finished`](Self::finished) does.

@@ -17,6 +17,7 @@ use super::held::Interrupt;
 use super::slots::{Assignment, Slot};
 use super::task_error::Then;
 use super::{Context, TaskError, monitor};
+use crate::access::Standing;
 use crate::backoff::Backoff;
 use crate::records::Applied;
 use crate::telemetry::trace;
@@ -62,7 +63,9 @@ async fn conclude(
     outcome: Option<Result<Json, TaskError>>,
 ) -> Result<(), BackendError> {
     let record = task.record().clone();
-    let input = judge(slot, handler, &record, outcome);
+    // The monitor may not have heard yet, or may have fired the token and failed to record why.
+    let revoked = slot.crew.shared.standing(&record) == Standing::Revoked;
+    let input = if revoked { Input::Revoke } else { judge(slot, handler, &record, outcome) };
     let committed = match commit(slot, task.clone(), &input).await {
         Err(error) if error.kind() == ErrorKind::TooLarge => {
             let error = TaskError::new(FailureKind::Result, Then::Stop, error);
@@ -70,7 +73,7 @@ async fn conclude(
         }
         committed => committed?,
     };
-    handler.metrics.record(&record, &input, committed.as_deref());
+    handler.metrics.record(&record, &input, committed.as_deref().filter(|_| !revoked));
     Ok(())
 }
 
@@ -87,7 +90,7 @@ async fn run(
         state.running = Some((started.clone(), deadline));
         (state.interrupt.is_some(), state.monitored)
     });
-    if interrupted {
+    if interrupted || crew.shared.standing(task) == Standing::Revoked {
         return None;
     }
     if monitored {

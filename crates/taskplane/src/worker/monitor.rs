@@ -160,7 +160,7 @@ async fn revoke_when_due(crew: &Crew, task: &TaskRecord) {
         let Some(current) = shared.read(task.id(), backoff).await? else { return Ok(()) };
         shared.apply(current, &Input::Revoke, backoff).await.map(drop)
     };
-    // The handler stops either way; the task is then rejected when it is next delivered.
+    // The handler stops either way; the end of its attempt then records the revocation.
     if let Err(error) = revoked.await {
         tracing::warn!(task.id = %task.id(), %error, "could not record a revocation");
     }

@@ -1,18 +1,42 @@
 //! What a tombstone, and a mere absence, do to accepted work.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{join3, poll_immediate};
-use taskplane::admission::{Denial, Grant, SnapshotAdmin};
+use futures_util::future::{join4, poll_immediate};
+use taskplane::admission::{Denial, Grant, InMemorySnapshotSource, SnapshotAdmin};
 use taskplane::{Error, ListTasks, Runtime, TaskState};
 use taskplane_testkit::{Fault, Method, eventually};
+use tokio::sync::oneshot;
 
 use super::{
     acme, admission, denial, globex, guarded, learns, revocation_reaches_all_work, source,
 };
-use crate::rig::{Fixture, HOUR, Job, Kind, all_tasks, double, inject_once, serve, soon};
+use crate::rig::{
+    Fixture, HOUR, Job, Kind, LONG_LEASE, Process, all_tasks, by_hand, double, inject_once, serve,
+    soon,
+};
+
+async fn guarded_and_faulty(fx: &Fixture, source: &Arc<InMemorySnapshotSource>) -> Process {
+    let admission = admission(source.clone()).await;
+    fx.faulty_with(|builder| builder.admission(admission)).await
+}
+
+/// Freezes `process` at its next call of `method`, and says when. Its sweeps get nowhere.
+fn hold_first(process: &Process, method: Method) -> oneshot::Receiver<()> {
+    let (tell, held) = oneshot::channel();
+    let mut first = Some((process.faults.clone(), tell));
+    process.faults.set(move |call| {
+        if let Some((faults, tell)) = first.take_if(|_| call.method == method) {
+            faults.freeze();
+            tell.send(()).unwrap();
+        }
+        if call.method == Method::ScanUnfinished { Fault::Hang } else { Fault::None }
+    });
+    held
+}
 
 async fn a_tombstone_ends_one_principal_s_work_and_nobody_else_s(fx: Fixture) {
     let source = source().await;
@@ -45,20 +69,55 @@ async fn a_revoked_follower_is_told_nothing_more_however_late_the_background_wor
 
 async fn a_revocation_ends_the_followers_that_are_waiting_out_an_outage(fx: Fixture) {
     let source = source().await;
-    let admission = admission(source.clone()).await;
-    let process = fx.faulty_with(|builder| builder.admission(admission)).await;
+    let process = guarded_and_faulty(&fx, &source).await;
     let handle = process.for_principal(acme()).submit(Job(1)).await.unwrap();
     let mut open = handle.events();
     soon(open.next()).await.unwrap().unwrap();
     process.faults.freeze();
     let mut opening = handle.events();
-    let mut all = pin!(join3(open.next(), opening.next(), handle.finished()));
+    let mut all = pin!(join4(open.next(), opening.next(), handle.finished(), handle.status()));
     assert!(poll_immediate(&mut all).await.is_none());
 
     source.revoke(&acme()).await.unwrap();
-    let (open, opening, finished) = soon(all).await;
-    let denials = [denial(open.unwrap()), denial(opening.unwrap()), denial(finished)];
-    assert_eq!(denials, [Denial::Revoked; 3]);
+    let (open, opening, finished, status) = soon(all).await;
+    let denials =
+        [denial(open.unwrap()), denial(opening.unwrap()), denial(finished), denial(status)];
+    assert_eq!(denials, [Denial::Revoked; 4]);
+}
+
+async fn a_handler_that_returns_after_a_revocation_commits_no_result(fx: Fixture) {
+    let source = source().await;
+    let process = guarded_and_faulty(&fx, &source).await;
+    let (handler, mut attempts) = by_hand();
+    let _worker = serve(&process, handler).await;
+    let handle = fx.runtime().await.submit(Job(1)).principal(acme()).await.unwrap();
+    let attempt = attempts.next().await;
+    // Without reads, neither the sweep nor the attempt's monitor records the revocation.
+    process.faults.set(|call| match call.method {
+        Method::Get | Method::ScanUnfinished => Fault::Hang,
+        _ => Fault::None,
+    });
+
+    source.revoke(&acme()).await.unwrap();
+    learns(&process, &acme(), Err(Denial::Revoked)).await;
+    attempt.finish(Ok(2));
+    assert_eq!(soon(handle.finished()).await.unwrap().state(), TaskState::Canceled);
+}
+
+async fn a_handler_whose_start_a_revocation_overtakes_is_never_called(fx: Fixture) {
+    let source = source().await;
+    let process = guarded_and_faulty(&fx, &source).await;
+    let (handler, mut attempts) = by_hand();
+    let held = hold_first(&process, Method::Update);
+    let _worker = process.worker().register(handler).lease(LONG_LEASE).start().await.unwrap();
+    let handle = fx.runtime().await.submit(Job(1)).principal(acme()).await.unwrap();
+    soon(held).await.unwrap();
+
+    source.revoke(&acme()).await.unwrap();
+    learns(&process, &acme(), Err(Denial::Revoked)).await;
+    process.faults.thaw();
+    assert_eq!(soon(handle.finished()).await.unwrap().state(), TaskState::Canceled);
+    attempts.none_within(Duration::ZERO).await;
 }
 
 async fn a_runtime_that_starts_after_a_revocation_still_ends_the_work(fx: Fixture) {
@@ -73,15 +132,15 @@ async fn a_runtime_that_starts_after_a_revocation_still_ends_the_work(fx: Fixtur
 
 async fn a_submit_that_a_revocation_overtakes_is_denied_and_never_runs(fx: Fixture) {
     let source = source().await;
-    let admission = admission(source.clone()).await;
-    let process = fx.faulty_with(|builder| builder.admission(admission)).await;
-    let slow = Fault::Delay(Duration::from_secs(2));
-    process.faults.set(move |call| if call.method == Method::Create { slow } else { Fault::None });
+    let process = guarded_and_faulty(&fx, &source).await;
+    let held = hold_first(&process, Method::Create);
     let keyed = process.submit(Job(1)).principal(acme()).delay(HOUR).idempotency_key("k");
     let submit = tokio::spawn(keyed.clone().into_future());
-    eventually("the create", async || process.faults.count(Method::Create) == 1).await;
+    soon(held).await.unwrap();
 
     source.revoke(&acme()).await.unwrap();
+    learns(&process, &acme(), Err(Denial::Revoked)).await;
+    process.faults.thaw();
     assert_eq!(denial(soon(submit).await.unwrap()), Denial::Revoked);
     let stored = process.list(ListTasks::default()).await.unwrap().tasks;
     assert_eq!(stored.iter().map(|task| task.state()).collect::<Vec<_>>(), [TaskState::Rejected]);
@@ -94,8 +153,7 @@ async fn a_submit_that_a_revocation_overtakes_is_denied_and_never_runs(fx: Fixtu
 
 async fn a_submit_whose_task_ran_before_a_revocation_overtook_it_keeps_its_key(fx: Fixture) {
     let source = source().await;
-    let admission = admission(source.clone()).await;
-    let first = fx.faulty_with(|builder| builder.admission(admission)).await;
+    let first = guarded_and_faulty(&fx, &source).await;
     let other = guarded(&fx, &source).await;
     let submit = |runtime: &Runtime| runtime.submit(Job(1)).principal(acme()).idempotency_key("k");
     inject_once(&first.faults, Method::Create, Fault::DelayReply(Duration::from_secs(2)));
@@ -163,6 +221,8 @@ async fn a_reinstatement_does_not_save_the_work_admitted_before(fx: Fixture) {
 cases! {
     a_tombstone_ends_one_principal_s_work_and_nobody_else_s,
     a_revocation_ends_the_followers_that_are_waiting_out_an_outage,
+    a_handler_that_returns_after_a_revocation_commits_no_result,
+    a_handler_whose_start_a_revocation_overtakes_is_never_called,
     a_runtime_that_starts_after_a_revocation_still_ends_the_work,
     a_submit_that_a_revocation_overtakes_is_denied_and_never_runs,
     a_submit_whose_task_ran_before_a_revocation_overtook_it_keeps_its_key,
