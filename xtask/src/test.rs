@@ -33,7 +33,7 @@ pub(crate) fn run(sh: &Shell, args: &[&str]) -> Result<()> {
 
     let mut reports = String::new();
     let failed = run_passes(sh, &supervisor, &nats, passes, &mut reports);
-    eprint!("{reports}");
+    print!("{reports}");
     let failed = failed?;
     ensure!(failed.is_empty(), "failed: {}", failed.join("; "));
     Ok(())
