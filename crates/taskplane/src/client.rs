@@ -117,8 +117,11 @@ impl Client {
 
     /// One page of tasks, the most recently changed first. A page can be short, or even empty, and
     /// still have a token: the walk is over when it has none.
-    pub async fn list(&self, mut request: ListTasks) -> Result<Page, Error> {
-        self.access.admit(&self.shared)?;
+    pub async fn list(&self, request: ListTasks) -> Result<Page, Error> {
+        self.access.admit(&self.shared)?.guard(pin!(self.read_page(request))).await
+    }
+
+    async fn read_page(&self, mut request: ListTasks) -> Result<Page, Error> {
         if let Some(own) = self.access.confined_to()
             && request.filter.principal.get_or_insert_with(|| own.clone()) != own
         {

@@ -1,6 +1,7 @@
 //! Following one task.
 
 use std::marker::PhantomData;
+use std::pin::pin;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -95,10 +96,11 @@ impl<O> TaskHandle<O> {
     /// The position of the task's latest event. Read up to it for the events so far, or resume
     /// after it for new ones only.
     pub async fn last_event_position(&self) -> Result<u64, Error> {
-        self.status().await?;
         let shared = &self.client.shared;
-        let past_the_end = ReadEvents::new(self.id, u64::MAX);
-        match shared.backoff().retry(|| shared.store.read_events(&past_the_end)).await? {
+        let pass = self.client.access.admit(shared)?;
+        self.status().await?;
+        let (past_the_end, mut backoff) = (ReadEvents::new(self.id, u64::MAX), shared.backoff());
+        match pass.guard(pin!(backoff.retry(|| shared.store.read_events(&past_the_end)))).await? {
             EventRead::Events(batch) => Ok(batch.last_seq),
             EventRead::Gap(_) | EventRead::NoSuchTask => Err(Error::Gone(self.id)),
         }

@@ -90,12 +90,15 @@ async fn run(
         state.running = Some((started.clone(), deadline));
         (state.interrupt.is_some(), state.monitored)
     });
-    if interrupted || crew.shared.standing(task) == Standing::Revoked {
+    if interrupted {
         return None;
     }
     if monitored {
         // That woke the monitor on this thread, where a handler that blocks would hold it up.
         tokio::task::yield_now().await;
+    }
+    if crew.shared.standing(task) == Standing::Revoked {
+        return None;
     }
 
     let cx = Context { shared: crew.shared.clone(), task: task.clone(), held: held.clone() };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{join4, poll_immediate};
+use futures_util::future::{join5, poll_immediate};
 use taskplane::admission::{Denial, Grant, InMemorySnapshotSource, SnapshotAdmin};
 use taskplane::{Error, ListTasks, Runtime, TaskState};
 use taskplane_testkit::{Fault, Method, eventually};
@@ -70,26 +70,30 @@ async fn a_revoked_follower_is_told_nothing_more_however_late_the_background_wor
 async fn a_revocation_ends_the_followers_that_are_waiting_out_an_outage(fx: Fixture) {
     let source = source().await;
     let process = guarded_and_faulty(&fx, &source).await;
-    let handle = process.for_principal(acme()).submit(Job(1)).await.unwrap();
+    let client = process.for_principal(acme());
+    let handle = client.submit(Job(1)).await.unwrap();
     let mut open = handle.events();
     soon(open.next()).await.unwrap().unwrap();
-    process.faults.freeze();
-    let mut opening = handle.events();
-    let mut all = pin!(join4(open.next(), opening.next(), handle.finished(), handle.status()));
+    let (held, reader) = (hold_first(&process, Method::ReadEvents), handle.clone());
+    let position = tokio::spawn(async move { reader.last_event_position().await });
+    soon(held).await.unwrap();
+    let (mut opening, list) = (handle.events(), client.list(ListTasks::default()));
+    let mut all =
+        pin!(join5(open.next(), opening.next(), handle.finished(), handle.status(), list));
     assert!(poll_immediate(&mut all).await.is_none());
 
     source.revoke(&acme()).await.unwrap();
-    let (open, opening, finished, status) = soon(all).await;
-    let denials =
-        [denial(open.unwrap()), denial(opening.unwrap()), denial(finished), denial(status)];
-    assert_eq!(denials, [Denial::Revoked; 4]);
+    let (open, opening, finished, status, list) = soon(all).await;
+    let follows = [denial(open.unwrap()), denial(opening.unwrap()), denial(finished)];
+    let reads = [denial(status), denial(list), denial(soon(position).await.unwrap())];
+    assert_eq!([follows, reads], [[Denial::Revoked; 3]; 2]);
 }
 
 async fn a_handler_that_returns_after_a_revocation_commits_no_result(fx: Fixture) {
     let source = source().await;
     let process = guarded_and_faulty(&fx, &source).await;
     let (handler, mut attempts) = by_hand();
-    let _worker = serve(&process, handler).await;
+    let _worker = process.worker().register(handler).lease(LONG_LEASE).start().await.unwrap();
     let handle = fx.runtime().await.submit(Job(1)).principal(acme()).await.unwrap();
     let attempt = attempts.next().await;
     // Without reads, neither the sweep nor the attempt's monitor records the revocation.
@@ -118,6 +122,39 @@ async fn a_handler_whose_start_a_revocation_overtakes_is_never_called(fx: Fixtur
     process.faults.thaw();
     assert_eq!(soon(handle.finished()).await.unwrap().state(), TaskState::Canceled);
     attempts.none_within(Duration::ZERO).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_handler_is_called_after_a_revocation_in_whichever_turn_that_arrives() {
+    let turns = async |count| {
+        for _ in 0..count {
+            tokio::task::yield_now().await;
+        }
+    };
+    let (tell, told) = std::sync::mpsc::channel();
+    for revoke_after in 0..16 {
+        let (fx, source) = (Fixture::new(Kind::Memory, Kind::Memory), source().await);
+        let process = guarded_and_faulty(&fx, &source).await;
+        let (admission, tell) = (process.admission().unwrap().clone(), tell.clone());
+        let held = hold_first(&process, Method::Update);
+        let _worker = serve(&process, move |job, cx| {
+            tell.send(admission.admit(&acme()).map(drop)).unwrap();
+            double(job, cx)
+        })
+        .await;
+        let handle = fx.runtime().await.submit(Job(1)).principal(acme()).await.unwrap();
+        soon(held).await.unwrap();
+        // A start this slow has a monitor, to which the attempt gives a turn.
+        tokio::time::sleep(Duration::from_millis(200)).await;
+
+        let thaw = turns(8).map(|()| process.faults.thaw());
+        let revoke = turns(revoke_after).then(async |()| source.revoke(&acme()).await.unwrap());
+        tokio::join!(biased; thaw, revoke);
+        soon(handle.finished()).await.unwrap();
+    }
+    let calls: Vec<_> = told.try_iter().collect();
+    assert!(calls.iter().all(Result::is_ok), "a handler was called too late: {calls:?}");
+    assert!((1..16).contains(&calls.len()), "the turns do not span the start: {calls:?}");
 }
 
 async fn a_runtime_that_starts_after_a_revocation_still_ends_the_work(fx: Fixture) {
