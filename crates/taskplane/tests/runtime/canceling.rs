@@ -26,7 +26,8 @@ async fn a_task_canceled_while_every_worker_is_down_never_starts(fx: Fixture) {
     assert_eq!(kinds, [EventKind::Submitted, EventKind::Canceled]);
 }
 
-async fn a_task_canceled_after_its_worker_died_is_not_taken_over(fx: Fixture) {
+async fn a_task_canceled_after_its_worker_died_is_not_taken_over(mut fx: Fixture) {
+    fx.use_short_leases();
     let (doomed, runtime) = (fx.faulty().await, fx.runtime().await);
     let (handler, mut attempts) = by_hand();
     let _dead = serve(&doomed, handler.clone()).await;
@@ -64,7 +65,8 @@ async fn a_cancel_is_pushed_to_the_handler_which_is_dropped_after_its_grace(fx: 
     assert_eq!(attempts.next().await.job, Job(2));
 }
 
-async fn a_cancel_reaches_the_handler_when_no_push_does(fx: Fixture) {
+async fn a_cancel_reaches_the_handler_when_no_push_does(mut fx: Fixture) {
+    fx.use_short_leases();
     let process = fx.faulty().await;
     let (handler, mut attempts) = by_hand();
     let _worker = serve(&process, handler).await;

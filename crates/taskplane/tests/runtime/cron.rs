@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use taskplane::{
-    Clock, Error, ErrorKind, MissedTicks, Priority, Runtime, Scheduler, TaskState, Timestamp,
+    Clock, Error, ErrorKind, MissedTicks, Principal, Priority, Runtime, Scheduler, TaskState,
+    TaskStore, Timestamp,
 };
 use taskplane_testkit::{Fault, Method, eventually};
 
@@ -49,6 +50,11 @@ impl Plan {
         replica.clock.sleep_until(moment).await;
         let fired = async || ticks(&replica.process).await.len() >= expected.len();
         eventually("the tick", fired).await;
+        if let Some(last) = expected.last() {
+            // A replica that stops before this leaves the tick to be submitted again.
+            let store = fx.store().await;
+            eventually("its record", async || last_tick(&*store).await >= time(last)).await;
+        }
         tokio::time::sleep(AFTERMATH).await;
         assert_eq!(ticks(&replica.process).await, Vec::from_iter(expected.iter().map(|t| time(t))));
     }
@@ -56,6 +62,14 @@ impl Plan {
 
 fn time(text: &str) -> Timestamp {
     format!("{text}Z").parse().unwrap()
+}
+
+/// The last tick that the schedule has recorded.
+async fn last_tick(store: &dyn TaskStore) -> Timestamp {
+    let name = format!("schedule:plan:{}", Principal::default());
+    let record = store.get_control(&name).await.unwrap().unwrap();
+    let record: serde_json::Value = serde_json::from_slice(&record.value).unwrap();
+    record["value"].as_str().unwrap().parse().unwrap()
 }
 
 /// The tick of each task in the store, in order.

@@ -123,7 +123,8 @@ async fn for_each_call(
     }
 }
 
-async fn every_task_settles_and_every_slot_comes_back_whichever_call_fails(fx: Fixture) {
+async fn every_task_settles_and_every_slot_comes_back_whichever_call_fails(mut fx: Fixture) {
+    fx.use_short_leases();
     let before_and_after = [Fault::Fail(ErrorKind::Unavailable), Fault::LoseReply];
     for_each_call(&fx, before_and_after, async |fx, call, fault| {
         let (process, struck) = (fx.faulty().await, Arc::new(AtomicBool::new(false)));
@@ -138,7 +139,8 @@ async fn every_task_settles_and_every_slot_comes_back_whichever_call_fails(fx: F
     .await;
 }
 
-async fn every_task_settles_whichever_call_the_process_dies_at(fx: Fixture) {
+async fn every_task_settles_whichever_call_the_process_dies_at(mut fx: Fixture) {
+    fx.use_short_leases();
     for_each_call(&fx, [Fault::Hang, Fault::HangAfter], async |fx, call, fault| {
         let (doomed, struck) = (fx.faulty().await, Arc::new(Notify::new()));
         let bell = struck.clone();

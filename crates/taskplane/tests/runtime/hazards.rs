@@ -319,7 +319,10 @@ async fn copies_of_an_invocation_are_acknowledged_and_start_nothing(fx: Fixture)
     attempts.none_within(Duration::ZERO).await;
 }
 
-async fn a_retry_whose_worker_died_before_routing_it_is_routed_by_the_old_delivery(fx: Fixture) {
+async fn a_retry_whose_worker_died_before_routing_it_is_routed_by_the_old_delivery(
+    mut fx: Fixture,
+) {
+    fx.use_short_leases();
     let (doomed, heir) = (fx.without_repair().await, fx.without_repair().await);
     let handle = heir.submit(Job(1)).retry_policy(QUICK_RETRY).await.unwrap();
     inject_once(&doomed.faults, Method::Route, Fault::Hang);

@@ -23,7 +23,8 @@ async fn die_under(fx: &Fixture, tasks: usize) -> (Worker, Vec<Attempt>) {
     (worker, running)
 }
 
-async fn a_task_that_runs_for_ten_leases_beside_idle_workers_starts_once(fx: Fixture) {
+async fn a_task_that_runs_for_ten_leases_beside_idle_workers_starts_once(mut fx: Fixture) {
+    fx.use_short_leases();
     let (handler, mut attempts) = by_hand();
     let mut workers = Vec::new();
     for _ in 0..4 {
@@ -38,7 +39,8 @@ async fn a_task_that_runs_for_ten_leases_beside_idle_workers_starts_once(fx: Fix
     assert_eq!(soon(handle.finished()).await.unwrap().attempts(), 1);
 }
 
-async fn a_task_with_a_six_hour_timeout_restarts_within_two_leases_of_a_death(fx: Fixture) {
+async fn a_task_with_a_six_hour_timeout_restarts_within_two_leases_of_a_death(mut fx: Fixture) {
+    fx.use_short_leases();
     let runtime = fx.without_repair().await;
     let submit = runtime.submit(Job(1)).timeout(6 * HOUR).retry_policy(RetryPolicy::attempts(1));
     let handle = submit.await.unwrap();
@@ -51,7 +53,8 @@ async fn a_task_with_a_six_hour_timeout_restarts_within_two_leases_of_a_death(fx
     assert_eq!((task.deaths(), task.failed_attempts()), (1, 0));
 }
 
-async fn every_accepted_task_finishes_while_workers_are_killed_again_and_again(fx: Fixture) {
+async fn every_accepted_task_finishes_while_workers_are_killed_again_and_again(mut fx: Fixture) {
+    fx.use_short_leases();
     let runtime = fx.runtime().await;
     let handles = accepted(runtime.submit_many((0..1_000).map(Job)).await);
     let mut dead = Vec::new();
@@ -75,14 +78,17 @@ async fn every_accepted_task_finishes_while_workers_are_killed_again_and_again(f
     let mut deaths = 0;
     for (number, handle) in (0..).zip(handles) {
         let task = soon(handle.finished()).await.unwrap();
-        assert_eq!(task.result(), Some(&json(number * 2)), "{task:?}");
+        // When a round outlasts a lease, one task may be under five of the workers that die.
+        let expected = (task.deaths() < 5).then(|| json(number * 2));
+        assert_eq!(task.result(), expected.as_ref(), "{task:?}");
         deaths += task.deaths();
     }
     assert!(deaths >= 10, "{deaths}");
     drained(&runtime).await;
 }
 
-async fn a_worker_that_wakes_after_another_has_finished_can_write_nothing(fx: Fixture) {
+async fn a_worker_that_wakes_after_another_has_finished_can_write_nothing(mut fx: Fixture) {
+    fx.use_short_leases();
     let (sleeper, runtime) = (fx.faulty().await, fx.runtime().await);
     let (handler, mut attempts) = by_hand();
     let worker = sleeper.worker().register(handler).cancel_grace(HOUR).start().await.unwrap();
@@ -100,7 +106,10 @@ async fn a_worker_that_wakes_after_another_has_finished_can_write_nothing(fx: Fi
     assert_eq!((handle.status().await.unwrap(), history(&handle).await), (ended, events));
 }
 
-async fn a_worker_that_lost_its_lease_stops_its_handler_and_leaves_the_new_holder_be(fx: Fixture) {
+async fn a_worker_that_lost_its_lease_stops_its_handler_and_leaves_the_new_holder_be(
+    mut fx: Fixture,
+) {
+    fx.use_short_leases();
     let (sleeper, runtime) = (fx.faulty().await, fx.runtime().await);
     let (handler, mut attempts) = by_hand();
     let worker = sleeper.worker().register(handler.clone()).concurrency(1).cancel_grace(HOUR);
@@ -122,7 +131,8 @@ async fn a_worker_that_lost_its_lease_stops_its_handler_and_leaves_the_new_holde
     assert!(history(&handle).await.iter().all(|event| event.kind != EventKind::Emitted));
 }
 
-async fn a_task_fails_once_five_workers_have_died_under_it(fx: Fixture) {
+async fn a_task_fails_once_five_workers_have_died_under_it(mut fx: Fixture) {
+    fx.use_short_leases();
     let runtime = fx.runtime().await;
     let handle = runtime.submit(Job(1)).await.unwrap();
     let mut dead = Vec::new();
@@ -140,7 +150,8 @@ async fn a_task_fails_once_five_workers_have_died_under_it(fx: Fixture) {
     drained(&runtime).await;
 }
 
-async fn a_worker_runs_only_one_task_that_has_seen_two_deaths(fx: Fixture) {
+async fn a_worker_runs_only_one_task_that_has_seen_two_deaths(mut fx: Fixture) {
+    fx.use_short_leases();
     let runtime = fx.runtime().await;
     let handles = accepted(runtime.submit_many([Job(1), Job(2)]).await);
     let _dead = [die_under(&fx, 2).await, die_under(&fx, 2).await];
@@ -159,7 +170,8 @@ async fn a_worker_runs_only_one_task_that_has_seen_two_deaths(fx: Fixture) {
     assert_eq!((cx.id(), cx.attempt(), cx.task().failed_attempts()), (other.id(), 3, 0));
 }
 
-async fn a_handler_that_blocks_every_thread_keeps_its_lease(fx: Fixture) {
+async fn a_handler_that_blocks_every_thread_keeps_its_lease(mut fx: Fixture) {
+    fx.use_short_leases();
     let (blocked, runtime) = (fx.without_repair().await, fx.runtime().await);
     let handle = runtime.submit(Job(1)).await.unwrap();
     let (release, released) = std::sync::mpsc::channel::<()>();
@@ -182,7 +194,8 @@ async fn a_handler_that_blocks_every_thread_keeps_its_lease(fx: Fixture) {
     only_thread.join().unwrap().unwrap();
 }
 
-async fn a_handler_that_blocks_one_thread_sees_its_token_fire(fx: Fixture) {
+async fn a_handler_that_blocks_one_thread_sees_its_token_fire(mut fx: Fixture) {
+    fx.use_short_leases();
     let runtime = fx.faulty().await;
     let (report, mut reports) = tokio::sync::mpsc::unbounded_channel();
     let spin = move |cx: Context| {

@@ -10,7 +10,8 @@ use crate::rig::{
 };
 
 /// A submit with a key, a retry, events, and a worker's death.
-async fn smoke(fx: Fixture) {
+async fn smoke(mut fx: Fixture) {
+    fx.use_short_leases();
     let (doomed, runtime) = (fx.faulty().await, fx.runtime().await);
     let submit = runtime.submit(Job(1)).idempotency_key("k").retry_policy(QUICK_RETRY);
     let handle = submit.clone().await.unwrap();

@@ -8,7 +8,8 @@ use crate::rig::{Fixture, HOUR, Job, LEASE, by_hand, double, drained, inject, se
 
 const DOWN: Fault = Fault::Fail(ErrorKind::Unavailable);
 
-async fn a_finished_handlers_result_is_kept_until_it_can_be_committed(fx: Fixture) {
+async fn a_finished_handlers_result_is_kept_until_it_can_be_committed(mut fx: Fixture) {
+    fx.use_short_leases();
     let (process, runtime) = (fx.faulty().await, fx.runtime().await);
     let (handler, mut attempts) = by_hand();
     let _worker = serve(&process, handler).await;
@@ -48,7 +49,8 @@ async fn a_worker_backs_off_through_an_outage_and_carries_on(fx: Fixture) {
     }
 }
 
-async fn leases_lost_to_outages_are_neither_deaths_nor_failed_attempts(fx: Fixture) {
+async fn leases_lost_to_outages_are_neither_deaths_nor_failed_attempts(mut fx: Fixture) {
+    fx.use_short_leases();
     let (process, runtime) = (fx.faulty().await, fx.runtime().await);
     let (handler, mut attempts) = by_hand();
     let _worker = process.worker().register(handler).cancel_grace(HOUR).start().await.unwrap();
@@ -66,7 +68,8 @@ async fn leases_lost_to_outages_are_neither_deaths_nor_failed_attempts(fx: Fixtu
     assert_eq!((task.state(), task.deaths(), task.failed_attempts()), (TaskState::Completed, 0, 0));
 }
 
-async fn a_worker_that_was_presumed_dead_takes_that_back_when_it_returns(fx: Fixture) {
+async fn a_worker_that_was_presumed_dead_takes_that_back_when_it_returns(mut fx: Fixture) {
+    fx.use_short_leases();
     let (cut_off, runtime) = (fx.faulty().await, fx.runtime().await);
     let (handler, mut attempts) = by_hand();
     let worker = cut_off.worker().register(handler.clone()).concurrency(1).cancel_grace(LEASE / 10);
@@ -85,7 +88,8 @@ async fn a_worker_that_was_presumed_dead_takes_that_back_when_it_returns(fx: Fix
     assert_eq!(soon(handle.result()).await.unwrap(), 2);
 }
 
-async fn an_outage_that_begins_with_the_start_of_an_attempt_is_no_death(fx: Fixture) {
+async fn an_outage_that_begins_with_the_start_of_an_attempt_is_no_death(mut fx: Fixture) {
+    fx.use_short_leases();
     let (cut_off, runtime) = (fx.without_repair().await, fx.runtime().await);
     let (handler, mut attempts) = by_hand();
     let _worker = cut_off.worker().register(handler.clone()).concurrency(1).start().await.unwrap();
@@ -107,7 +111,8 @@ async fn an_outage_that_begins_with_the_start_of_an_attempt_is_no_death(fx: Fixt
     until(&handle, |task| task.deaths() == 0).await;
 }
 
-async fn a_lost_acknowledgement_runs_nothing_twice(fx: Fixture) {
+async fn a_lost_acknowledgement_runs_nothing_twice(mut fx: Fixture) {
+    fx.use_short_leases();
     let process = fx.faulty().await;
     let (handler, mut attempts) = by_hand();
     let _worker = serve(&process, handler).await;

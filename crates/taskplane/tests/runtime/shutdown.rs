@@ -11,7 +11,8 @@ use crate::rig::{Fixture, HOUR, Job, LEASE, LONG_LEASE, by_hand, double, serve, 
 /// The shortest that leaves a whole second to hand tasks back in.
 const DEADLINE: Duration = Duration::from_secs(4);
 
-async fn a_shutdown_stops_leasing_and_waits_for_running_handlers(fx: Fixture) {
+async fn a_shutdown_stops_leasing_and_waits_for_running_handlers(mut fx: Fixture) {
+    fx.use_short_leases();
     let runtime = fx.runtime().await;
     let (handler, mut attempts) = by_hand();
     let worker = serve(&runtime, handler).await;
@@ -72,7 +73,8 @@ async fn five_shutdowns_do_not_spend_a_tasks_only_attempt(fx: Fixture) {
     assert_eq!((task.state(), task.attempts(), task.errors()), (TaskState::Completed, 6, &[][..]));
 }
 
-async fn a_shutdown_returns_by_its_deadline_when_the_back_ends_hang(fx: Fixture) {
+async fn a_shutdown_returns_by_its_deadline_when_the_back_ends_hang(mut fx: Fixture) {
+    fx.use_short_leases();
     let (process, runtime) = (fx.faulty().await, fx.runtime().await);
     let (handler, mut attempts) = by_hand();
     let worker = serve(&process, handler).await;

@@ -26,6 +26,7 @@ async fn a_delayed_task_starts_on_time_and_never_early(fx: Fixture) {
 }
 
 async fn a_task_delayed_for_ten_leases_runs_once_after_everything_restarts(mut fx: Fixture) {
+    fx.use_short_leases();
     fx.use_own_server();
     let first = fx.runtime().await;
     let (handler, mut attempts) = by_hand();

@@ -14,7 +14,8 @@ async fn echo(payload: Json, _: Context) -> Result<Json, TaskError> {
     Ok(payload)
 }
 
-async fn a_name_that_only_new_workers_know_waits_for_them_and_spends_no_attempt(fx: Fixture) {
+async fn a_name_that_only_new_workers_know_waits_for_them_and_spends_no_attempt(mut fx: Fixture) {
+    fx.use_short_leases();
     let (old, new) = (fx.faulty().await, fx.runtime().await);
     let _old = serve(&old, double).await;
     let waiting = new.submit_json("test.new", json(1)).await.unwrap();

@@ -8,7 +8,7 @@ use taskplane::memory::{InMemoryTaskStore, MemBroker, TaskStoreConfig};
 use taskplane::{Broker, Runtime, RuntimeBuilder, TaskStore};
 use taskplane_testkit::{Faults, FaultyBroker, FaultyStore, StoreSettings};
 
-/// The lease of a worker that chooses none.
+/// The lease of a worker that chooses none: in memory, and after [`Fixture::use_short_leases`].
 pub(crate) const LEASE: Duration = Duration::from_secs(1);
 
 /// For cases that load the machine, and are not about leases.
@@ -32,6 +32,7 @@ pub(crate) struct Fixture {
     broker: Kind,
     /// The store's limits. Set them before the first process starts.
     pub(crate) limits: StoreSettings,
+    short_leases: bool,
     memory_store: OnceLock<Arc<InMemoryTaskStore>>,
     memory_broker: MemBroker,
     #[cfg(feature = "jetstream")]
@@ -58,6 +59,7 @@ impl Fixture {
             store,
             broker,
             limits: StoreSettings::default(),
+            short_leases: false,
             memory_store: OnceLock::new(),
             memory_broker: MemBroker::new().with_lease(LEASE),
             #[cfg(feature = "jetstream")]
@@ -65,9 +67,15 @@ impl Fixture {
         }
     }
 
-    /// The same kinds of back end, with no data.
+    /// The same kinds of back end and the same leases, with no data.
     pub(crate) fn fresh(&self) -> Self {
-        Self::new(self.store, self.broker)
+        Self { short_leases: self.short_leases, ..Self::new(self.store, self.broker) }
+    }
+
+    /// Gives a server's leases the length of [`LEASE`], for a case that waits for one to run out.
+    /// The others keep the default, so that a busy server costs them no lease.
+    pub(crate) fn use_short_leases(&mut self) {
+        self.short_leases = true;
     }
 
     /// One of two counts or times, for a case that has to be smaller on a server.
@@ -166,7 +174,7 @@ impl Fixture {
         match self.broker {
             Kind::Memory => Arc::new(self.memory_broker.clone()),
             #[cfg(feature = "jetstream")]
-            Kind::JetStream => self.nats.broker().await,
+            Kind::JetStream => self.nats.broker(self.short_leases.then_some(LEASE)).await,
         }
     }
 }

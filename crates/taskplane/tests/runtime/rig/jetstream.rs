@@ -1,6 +1,7 @@
 //! The JetStream half of a fixture.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use taskplane::jetstream::{
@@ -10,8 +11,6 @@ use taskplane::jetstream::{
 use taskplane::{Broker, TaskStore};
 use taskplane_nats_harness::{Proxy, Server};
 use taskplane_testkit::StoreSettings;
-
-use super::LEASE;
 
 /// A fresh namespace, on the shared server unless the case has one of its own.
 #[derive(Default)]
@@ -55,9 +54,9 @@ impl Nats {
         Arc::new(JetStreamTaskStore::open(self.connect().await, config).await.unwrap())
     }
 
-    pub(super) async fn broker(&self) -> Arc<dyn Broker> {
-        let config =
-            JetStreamBrokerConfig::default().with_namespace(self.namespace()).with_lease(LEASE);
+    pub(super) async fn broker(&self, lease: Option<Duration>) -> Arc<dyn Broker> {
+        let mut config = JetStreamBrokerConfig::default().with_namespace(self.namespace());
+        config.lease = lease.unwrap_or(config.lease);
         Arc::new(JetStreamBroker::open(self.connect().await, config).await.unwrap())
     }
 }
