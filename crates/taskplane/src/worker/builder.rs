@@ -132,6 +132,9 @@ impl WorkerBuilder {
 
     /// How long after this worker's death its tasks start elsewhere, from 500 ms to a day. While it
     /// lives, it extends its leases by itself. The default is the broker's, usually 30 s.
+    ///
+    /// On JetStream, a task that was sent to a worker which could no longer receive it waits for
+    /// the broker's lease instead.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.lease = Some(lease);
         self

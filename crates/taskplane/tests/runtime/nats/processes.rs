@@ -1,13 +1,15 @@
 //! Workers that are real processes, and really are killed, frozen or crashed.
 
 use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
 
+use taskplane::jetstream::{Connection, JetStreamBroker, JetStreamBrokerConfig};
 use taskplane::{Error, EventItem, EventKind, Json, Runtime, TaskHandle};
 use taskplane_nats_harness::{namespace, url};
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
 
-use super::connect;
 use crate::programs::example;
 use crate::rig::{HOUR, json, soon};
 
@@ -36,8 +38,13 @@ impl Worker {
 }
 
 async fn fresh() -> (Runtime, String) {
-    let namespace = namespace();
-    (connect(&url(), &namespace).await, namespace)
+    let (namespace, nats) = (namespace(), Connection::connect(url()).await.unwrap());
+    // A task that is sent to a frozen or dying worker waits for this lease, not the worker's.
+    let config = JetStreamBrokerConfig::default().with_lease(Duration::from_secs(5));
+    let config = config.with_namespace(namespace.parse().unwrap());
+    let broker = Arc::new(JetStreamBroker::open(nats.clone(), config).await.unwrap());
+    let builder = Runtime::builder().namespace(&namespace).broker(broker);
+    (builder.connect_with(nats).await.unwrap(), namespace)
 }
 
 #[tokio::test]
