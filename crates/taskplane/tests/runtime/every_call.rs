@@ -30,7 +30,11 @@ async fn handle(job: Job, cx: Context) -> Outcome {
     match job {
         FLAKY if cx.task().failed_attempts() == 0 => return Err("flaky".into()),
         FLAKY => tokio::time::sleep(LEASE / 2).await,
-        _ => cx.cancellation().cancelled().await,
+        _ => {
+            cx.cancellation().cancelled().await;
+            // A lost lease fires the token too, and must not complete the task.
+            return Err("stopped".into());
+        }
     }
     Ok(7)
 }

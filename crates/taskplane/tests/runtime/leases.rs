@@ -75,14 +75,17 @@ async fn every_accepted_task_finishes_while_workers_are_killed_again_and_again(m
     }
 
     let _survivor = serve(&runtime, double).await;
-    let mut deaths = 0;
+    let (mut deaths, mut failed) = (0, 0);
     for (number, handle) in (0..).zip(handles) {
         let task = soon(handle.finished()).await.unwrap();
-        // When a round outlasts a lease, one task may be under five of the workers that die.
         let expected = (task.deaths() < 5).then(|| json(number * 2));
         assert_eq!(task.result(), expected.as_ref(), "{task:?}");
         deaths += task.deaths();
+        failed += usize::from(expected.is_none());
     }
+    // When rounds outlast a lease, a task can be under five of the workers that die. It has the
+    // last three to itself among tasks that have seen two deaths, so few can share that fate.
+    assert!(failed <= fx.scale(0, 3), "{failed}");
     assert!(deaths >= 10, "{deaths}");
     drained(&runtime).await;
 }
