@@ -145,8 +145,11 @@ impl Client {
     /// Cancels a task at once, whether or not a worker is running, and returns it as it then
     /// stands. A task that has already ended stays as it is.
     pub async fn cancel(&self, id: TaskId) -> Result<Arc<TaskRecord>, Error> {
+        let pass = self.access.admit(&self.shared)?;
         let task = self.find(id, self.shared.backoff()).await?;
-        let applied = self.shared.apply(task, &Input::Cancel, &mut self.shared.backoff()).await?;
+        let mut backoff = self.shared.backoff();
+        let applied =
+            pass.guard(pin!(self.shared.apply(task, &Input::Cancel, &mut backoff))).await?;
         applied.into_task().map(StoredTask::into_record).ok_or(Error::NotFound(id))
     }
 

@@ -97,9 +97,6 @@ async fn run(
         // That woke the monitor on this thread, where a handler that blocks would hold it up.
         tokio::task::yield_now().await;
     }
-    if crew.shared.standing(task) == Standing::Revoked {
-        return None;
-    }
 
     let cx = Context { shared: crew.shared.clone(), task: task.clone(), held: held.clone() };
     let grace_over = async {

@@ -10,6 +10,7 @@ use taskplane_core::{FailureKind, Json, RetryPolicy};
 use super::task_error::Then;
 use super::{Context, TaskError};
 use crate::Task;
+use crate::access::Standing;
 use crate::task::decode;
 use crate::telemetry::metrics::AttemptMetrics;
 
@@ -29,7 +30,13 @@ pub struct Next(Arc<dyn Fn(Context) -> Running + Send + Sync>);
 
 impl Next {
     /// Runs the rest of the chain, and gives the handler's result as JSON.
+    ///
+    /// Fails without running anything if the task is known to be revoked.
     pub async fn run(&self, cx: Context) -> Result<Json, TaskError> {
+        if cx.shared.standing(cx.task()) == Standing::Revoked {
+            // It spends no attempt. The worker records the revocation, whatever is returned.
+            return Err(TaskError::snooze(Duration::ZERO));
+        }
         (self.0)(cx).await
     }
 

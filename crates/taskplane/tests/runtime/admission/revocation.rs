@@ -89,6 +89,43 @@ async fn a_revocation_ends_the_followers_that_are_waiting_out_an_outage(fx: Fixt
     assert_eq!([follows, reads], [[Denial::Revoked; 3]; 2]);
 }
 
+async fn a_cancel_that_a_revocation_overtakes_shows_no_record(fx: Fixture) {
+    let source = source().await;
+    let process = guarded_and_faulty(&fx, &source).await;
+    let handle = process.for_principal(acme()).submit(Job(1)).await.unwrap();
+    let held = hold_first(&process, Method::Update);
+    let cancel = tokio::spawn(async move { handle.cancel().await });
+    soon(held).await.unwrap();
+
+    source.revoke(&acme()).await.unwrap();
+    learns(&process, &acme(), Err(Denial::Revoked)).await;
+    process.faults.thaw();
+    assert_eq!(denial(soon(cancel).await.unwrap()), Denial::Revoked);
+}
+
+async fn a_middleware_that_a_revocation_overtakes_reaches_no_handler(fx: Fixture) {
+    let source = source().await;
+    let runtime = guarded(&fx, &source).await;
+    let (handler, mut attempts) = by_hand();
+    let (enter, mut entered) = tokio::sync::mpsc::unbounded_channel();
+    let worker = runtime.worker().register(handler).cancel_grace(HOUR);
+    let worker = worker.middleware(move |cx, next| {
+        enter.send(()).unwrap();
+        async move {
+            cx.cancellation().cancelled().await;
+            next.run(cx).await
+        }
+    });
+    let worker = worker.start().await.unwrap();
+    let handle = runtime.submit(Job(1)).principal(acme()).await.unwrap();
+    soon(entered.recv()).await.unwrap();
+
+    source.revoke(&acme()).await.unwrap();
+    assert_eq!(soon(handle.finished()).await.unwrap().state(), TaskState::Canceled);
+    soon(worker.shutdown(HOUR)).await.unwrap();
+    attempts.none_within(Duration::ZERO).await;
+}
+
 async fn a_handler_that_returns_after_a_revocation_commits_no_result(fx: Fixture) {
     let source = source().await;
     let process = guarded_and_faulty(&fx, &source).await;
@@ -258,6 +295,8 @@ async fn a_reinstatement_does_not_save_the_work_admitted_before(fx: Fixture) {
 cases! {
     a_tombstone_ends_one_principal_s_work_and_nobody_else_s,
     a_revocation_ends_the_followers_that_are_waiting_out_an_outage,
+    a_cancel_that_a_revocation_overtakes_shows_no_record,
+    a_middleware_that_a_revocation_overtakes_reaches_no_handler,
     a_handler_that_returns_after_a_revocation_commits_no_result,
     a_handler_whose_start_a_revocation_overtakes_is_never_called,
     a_runtime_that_starts_after_a_revocation_still_ends_the_work,
