@@ -144,6 +144,8 @@ impl Client {
 
     /// Cancels a task at once, whether or not a worker is running, and returns it as it then
     /// stands. A task that has already ended stays as it is.
+    ///
+    /// A cancel that the caller's revocation overtakes is denied, and may still have taken effect.
     pub async fn cancel(&self, id: TaskId) -> Result<Arc<TaskRecord>, Error> {
         let pass = self.access.admit(&self.shared)?;
         let task = self.find(id, self.shared.backoff()).await?;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use taskplane_core::store::StoredTask;
 use taskplane_core::{BackendError, ErrorKind, FailureKind, Input, Json, RetryPolicy, TaskRecord};
+use tokio::task::coop::unconstrained;
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -17,7 +18,6 @@ use super::held::Interrupt;
 use super::slots::{Assignment, Slot};
 use super::task_error::Then;
 use super::{Context, TaskError, monitor};
-use crate::access::Standing;
 use crate::backoff::Backoff;
 use crate::records::Applied;
 use crate::telemetry::trace;
@@ -64,7 +64,7 @@ async fn conclude(
 ) -> Result<(), BackendError> {
     let record = task.record().clone();
     // The monitor may not have heard yet, or may have fired the token and failed to record why.
-    let revoked = slot.crew.shared.standing(&record) == Standing::Revoked;
+    let revoked = slot.held.is_revoked(&slot.crew.shared, &record);
     let input = if revoked { Input::Revoke } else { judge(slot, handler, &record, outcome) };
     let committed = match commit(slot, task.clone(), &input).await {
         Err(error) if error.kind() == ErrorKind::TooLarge => {
@@ -116,7 +116,8 @@ async fn run(
         returned = AssertUnwindSafe(handler.chain.run(cx)).catch_unwind() => {
             Some(returned.unwrap_or_else(|panic| Err(panicked(&*panic))))
         }
-        () = grace_over => None,
+        // A busy handler spends the task's whole budget, and a timer needs some to fire.
+        () = unconstrained(grace_over) => None,
     }
 }
 

@@ -6,11 +6,12 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use taskplane_core::{FailureKind, Json, RetryPolicy};
+use taskplane_snapshot_plane::Denial;
+use tokio::task::coop::consume_budget;
 
 use super::task_error::Then;
 use super::{Context, TaskError};
 use crate::Task;
-use crate::access::Standing;
 use crate::task::decode;
 use crate::telemetry::metrics::AttemptMetrics;
 
@@ -31,11 +32,14 @@ pub struct Next(Arc<dyn Fn(Context) -> Running + Send + Sync>);
 impl Next {
     /// Runs the rest of the chain, and gives the handler's result as JSON.
     ///
-    /// Fails without running anything if the task is known to be revoked.
+    /// If the task is known to be revoked it runs nothing, and gives a permanent error whose
+    /// [cause](TaskError::cause) is [`Denial::Revoked`]. The worker then records the revocation,
+    /// and discards whatever the middleware returns.
     pub async fn run(&self, cx: Context) -> Result<Json, TaskError> {
-        if cx.shared.standing(cx.task()) == Standing::Revoked {
-            // It spends no attempt. The worker records the revocation, whatever is returned.
-            return Err(TaskError::snooze(Duration::ZERO));
+        // The chain may fail without waiting, and a middleware may call it in a loop.
+        consume_budget().await;
+        if cx.held.is_revoked(&cx.shared, cx.task()) {
+            return Err(TaskError::permanent(Denial::Revoked));
         }
         (self.0)(cx).await
     }

@@ -5,11 +5,14 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use taskplane_core::broker::{Delivery, Lease};
 use taskplane_core::store::StoredTask;
-use taskplane_core::{BackendError, Broker};
+use taskplane_core::{BackendError, Broker, TaskRecord};
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+
+use crate::access::Standing;
+use crate::shared::Shared;
 
 /// Why a handler is asked to stop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +47,9 @@ pub(super) struct State {
     pub(super) interrupt: Option<Interrupt>,
     /// The handler gets no more time to clean up.
     pub(super) out_of_grace: bool,
+    /// This attempt has seen its task revoked. The handler may have been refused or stopped for it,
+    /// so that stands even if a reinstatement then admits the task, as it does one with no generation.
+    pub(super) revoked: bool,
     pub(super) monitored: bool,
     /// The delivery has been dealt with, or given up on.
     pub(super) done: bool,
@@ -69,6 +75,7 @@ impl Held {
             running: None,
             interrupt: None,
             out_of_grace: false,
+            revoked: false,
             monitored: false,
             done: false,
         };
@@ -117,6 +124,23 @@ impl Held {
             state.out_of_grace |= reason == Interrupt::Timeout;
         });
         self.token.cancel();
+    }
+
+    /// Whether `task` is revoked, or has been seen to be during this attempt.
+    pub(super) fn is_revoked(&self, shared: &Shared, task: &TaskRecord) -> bool {
+        if shared.standing(task) == Standing::Revoked {
+            self.change(|state| state.revoked = true);
+        }
+        self.read(|state| state.revoked)
+    }
+
+    /// Waits until [`Self::is_revoked`].
+    pub(super) async fn revoked(&self, shared: &Shared, task: &TaskRecord) {
+        tokio::select! {
+            biased;
+            () = self.until(|state| state.revoked.then_some(())) => {}
+            () = shared.revoked(task) => self.change(|state| state.revoked = true),
+        }
     }
 
     /// Returns when an interrupted handler has had `grace` to clean up, or may have no more.

@@ -92,7 +92,7 @@ async fn oversee(assignment: &Assignment) {
         reason = held.until(|state| state.interrupt) => reason,
         () = expiry(deadline) => Interrupt::Timeout,
         () = watch => Interrupt::Superseded,
-        () = revoke_when_due(crew, &task) => Interrupt::Superseded,
+        () = revoke_when_due(crew, held, &task) => Interrupt::Superseded,
     };
     held.interrupt(reason);
 
@@ -152,9 +152,9 @@ async fn superseded(crew: &Crew, task: &TaskRecord) {
 }
 
 /// Cancels the task when its principal is revoked, without waiting for a sweep to come by.
-async fn revoke_when_due(crew: &Crew, task: &TaskRecord) {
+async fn revoke_when_due(crew: &Crew, held: &Held, task: &TaskRecord) {
     let shared = &crew.shared;
-    shared.revoked(task).await;
+    held.revoked(shared, task).await;
     let backoff = &mut shared.backoff();
     let revoked = async {
         let Some(current) = shared.read(task.id(), backoff).await? else { return Ok(()) };

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use taskplane::{Error, EventKind, TaskState};
+use taskplane::{Error, EventKind, Runtime, TaskState};
 use taskplane_testkit::{Fault, Method, eventually};
 use tokio::time::Instant;
 
 use crate::rig::{
-    Fixture, HOUR, Job, LEASE, accepted, by_hand, double, drained, history, inject, serve,
+    Fixture, HOUR, Job, LEASE, accepted, by_hand, double, drained, history, inject, serve, soon,
 };
 
 async fn a_task_canceled_while_every_worker_is_down_never_starts(fx: Fixture) {
@@ -63,6 +63,32 @@ async fn a_cancel_is_pushed_to_the_handler_which_is_dropped_after_its_grace(fx: 
     drained(&other).await;
     other.submit(Job(2)).await.unwrap();
     assert_eq!(attempts.next().await.job, Job(2));
+}
+
+#[tokio::test]
+async fn a_middleware_that_retries_without_ever_waiting_is_dropped_after_its_grace() {
+    let runtime = Runtime::in_memory();
+    let (enter, mut entered) = tokio::sync::mpsc::unbounded_channel();
+    let worker = runtime.worker().register(async |_: Job, _| Err("at once".into()));
+    let worker = worker.cancel_grace(Duration::from_millis(50)).middleware(move |cx, next| {
+        let (outlived, fate) = tokio::sync::oneshot::channel();
+        enter.send(fate).unwrap();
+        async move {
+            // Only a failing case gets to the end, which lets it fail and not hang.
+            let began = Instant::now();
+            while began.elapsed() < Duration::from_secs(30) {
+                next.run(cx.clone()).await.unwrap_err();
+            }
+            outlived.send(()).unwrap();
+            next.run(cx).await
+        }
+    });
+    let _worker = worker.start().await.unwrap();
+    let handle = runtime.submit(Job(1)).await.unwrap();
+    let fate = soon(entered.recv()).await.unwrap();
+
+    handle.cancel().await.unwrap();
+    assert!(soon(fate).await.is_err(), "it was not dropped");
 }
 
 async fn a_cancel_reaches_the_handler_when_no_push_does(mut fx: Fixture) {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{join5, poll_immediate};
 use taskplane::admission::{Denial, Grant, InMemorySnapshotSource, SnapshotAdmin};
-use taskplane::{Error, ListTasks, Runtime, TaskState};
-use taskplane_testkit::{Fault, Method, eventually};
+use taskplane::{Error, ErrorKind, ListTasks, Runtime, TaskState};
+use taskplane_testkit::{Fault, Faults, Method, eventually};
 use tokio::sync::oneshot;
 
 use super::{
@@ -36,6 +36,15 @@ fn hold_first(process: &Process, method: Method) -> oneshot::Receiver<()> {
         if call.method == Method::ScanUnfinished { Fault::Hang } else { Fault::None }
     });
     held
+}
+
+/// Without reads, neither a sweep nor an attempt's monitor records a revocation.
+fn fail_reads(faults: &Faults) {
+    faults.set(|call| match call.method {
+        Method::Get => Fault::Fail(ErrorKind::Unavailable),
+        Method::ScanUnfinished => Fault::Hang,
+        _ => Fault::None,
+    });
 }
 
 async fn a_tombstone_ends_one_principal_s_work_and_nobody_else_s(fx: Fixture) {
@@ -126,6 +135,55 @@ async fn a_middleware_that_a_revocation_overtakes_reaches_no_handler(fx: Fixture
     attempts.none_within(Duration::ZERO).await;
 }
 
+/// With time paused, the revocation comes and goes before the attempt has a monitor.
+#[tokio::test(start_paused = true)]
+async fn a_reinstatement_lets_no_middleware_complete_a_task_whose_handler_was_refused() {
+    let (fx, source) = (Fixture::new(Kind::Memory, Kind::Memory), source().await);
+    let process = guarded_and_faulty(&fx, &source).await;
+    let (enter, mut entered) = tokio::sync::mpsc::unbounded_channel();
+    let worker = process.worker().register(double).lease(LONG_LEASE).middleware(move |cx, next| {
+        enter.send((cx.clone(), next)).unwrap();
+        async move {
+            cx.cancellation().cancelled().await;
+            Ok("0".parse()?)
+        }
+    });
+    let _worker = worker.start().await.unwrap();
+    // A producer without admission stores no generation.
+    let handle = fx.runtime().await.submit(Job(1)).principal(acme()).await.unwrap();
+    let (cx, next) = soon(entered.recv()).await.unwrap();
+    fail_reads(&process.faults);
+
+    source.revoke(&acme()).await.unwrap();
+    learns(&process, &acme(), Err(Denial::Revoked)).await;
+    let refusal = next.run(cx).await.unwrap_err();
+    source.reinstate(&acme()).await.unwrap();
+    learns(&process, &acme(), Ok(())).await;
+
+    assert_eq!(refusal.cause().downcast_ref(), Some(&Denial::Revoked));
+    assert!(refusal.is_permanent());
+    assert_eq!(soon(handle.finished()).await.unwrap().state(), TaskState::Canceled);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reinstatement_commits_nothing_from_a_handler_that_the_revocation_stopped() {
+    let (fx, source) = (Fixture::new(Kind::Memory, Kind::Memory), source().await);
+    let process = guarded_and_faulty(&fx, &source).await;
+    let (handler, mut attempts) = by_hand();
+    let worker = process.worker().register(handler).lease(LONG_LEASE).cancel_grace(HOUR);
+    let _worker = worker.start().await.unwrap();
+    let handle = fx.runtime().await.submit(Job(1)).principal(acme()).await.unwrap();
+    let attempt = attempts.next().await;
+    fail_reads(&process.faults);
+
+    source.revoke(&acme()).await.unwrap();
+    attempt.told_to_stop().await;
+    source.reinstate(&acme()).await.unwrap();
+    learns(&process, &acme(), Ok(())).await;
+    attempt.finish(Ok(2));
+    assert_eq!(soon(handle.finished()).await.unwrap().state(), TaskState::Canceled);
+}
+
 async fn a_handler_that_returns_after_a_revocation_commits_no_result(fx: Fixture) {
     let source = source().await;
     let process = guarded_and_faulty(&fx, &source).await;
@@ -133,11 +191,7 @@ async fn a_handler_that_returns_after_a_revocation_commits_no_result(fx: Fixture
     let _worker = process.worker().register(handler).lease(LONG_LEASE).start().await.unwrap();
     let handle = fx.runtime().await.submit(Job(1)).principal(acme()).await.unwrap();
     let attempt = attempts.next().await;
-    // Without reads, neither the sweep nor the attempt's monitor records the revocation.
-    process.faults.set(|call| match call.method {
-        Method::Get | Method::ScanUnfinished => Fault::Hang,
-        _ => Fault::None,
-    });
+    fail_reads(&process.faults);
 
     source.revoke(&acme()).await.unwrap();
     learns(&process, &acme(), Err(Denial::Revoked)).await;
