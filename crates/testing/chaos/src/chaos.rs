@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 use taskplane::{Clock, Timestamp};
 use taskplane_history::{Answer, Entry, Job, Line, OwedSignals, Recorder, Value, check};
 
+use crate::disk::Disk;
 use crate::fleet::Fleet;
 use crate::observer::{Observer, RECOVERY};
 use crate::plan::{LIFETIME, LIMITS, Plan};
@@ -41,17 +42,23 @@ pub(crate) struct Options {
     /// The mean seconds between faults of the back end. Clients get half as long.
     #[arg(long, default_value_t = 6)]
     calm: u32,
+    /// Leaves out the fault that fills an SQL database's disk. It needs Linux, and root or user namespaces.
+    #[arg(long)]
+    no_full_disk: bool,
 }
 
 pub(crate) fn run(folder: &Path, options: &Options) -> Result<()> {
-    let Options { backend, duration, rate, calm, .. } = *options;
+    let Options { backend, duration, rate, calm, no_full_disk, .. } = *options;
+    let has_disk = !no_full_disk && !matches!(backend, BackendKind::Nats);
+    let disk = has_disk.then(Disk::mount).transpose()?;
     let seed = options.seed.unwrap_or_else(|| fastrand::u32(..).into());
     println!(
         "cargo xtask chaos --backend {} --duration {duration} --seed {seed} --rate {rate} \
-         --calm {calm}",
-        backend.as_str()
+         --calm {calm}{}",
+        backend.as_str(),
+        if no_full_disk { " --no-full-disk" } else { "" }
     );
-    let mut target = backend.start(folder)?;
+    let mut target = backend.start(folder, disk)?;
     let outcome = run_on(&mut *target, folder, options, Plan { seed, rate });
     if outcome.is_err() {
         target.save_logs()?;
@@ -230,6 +237,11 @@ fn feature(entry: &Entry) -> Option<&'static str> {
         Entry::Controlled { flow, .. } if flow.limit_key.is_some() => "attempts under limits",
         Entry::Joining { line: Line::Ordered(_), .. } => "ordered submits",
         Entry::Joining { line: Line::Debounced(..), .. } => "debounced submits",
+        Entry::Answered { answer: Answer::Refused(why), .. }
+            if why.contains(" full") || why.contains("No space left") =>
+        {
+            "submits refused for want of room"
+        }
         Entry::Row { .. } => "rows of handlers",
         Entry::Compared { value: Value::Payload, .. } => "large payloads",
         Entry::Compared { value: Value::Result, .. } => "large results",

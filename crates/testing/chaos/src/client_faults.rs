@@ -22,6 +22,8 @@ enum Fault {
     KillWorker,
     KillProducer,
     KillFollower,
+    /// As in a deploy: its successor starts, and it has a short time to finish or hand back its tasks.
+    ReplaceWorker,
     /// For longer than its leases, so that it wakes superseded.
     PauseWorker,
     PauseProducer,
@@ -44,7 +46,8 @@ pub(crate) fn inject(
     can_lose_replies: bool,
 ) -> Result<Counts> {
     use Fault::*;
-    let mut kinds = vec![KillWorker, KillProducer, KillFollower, PauseWorker, PauseProducer];
+    let mut kinds =
+        vec![KillWorker, KillProducer, KillFollower, ReplaceWorker, PauseWorker, PauseProducer];
     if fleet.members.iter().all(|member| !member.link.relays.is_empty()) {
         kinds.extend([CutClient, StallClient]);
     }
@@ -90,10 +93,12 @@ impl Fault {
     fn applies_to(self, member: &Member) -> bool {
         use Fault::*;
         match self {
-            KillWorker | KillProducer | KillFollower | KillLockHolder if member.never_killed => {
+            KillWorker | KillProducer | KillFollower | KillLockHolder | ReplaceWorker
+                if member.never_killed =>
+            {
                 false
             }
-            KillWorker | PauseWorker | LoseReplies => member.role == Role::Worker,
+            KillWorker | ReplaceWorker | PauseWorker | LoseReplies => member.role == Role::Worker,
             KillProducer | PauseProducer => member.role == Role::Producer,
             KillFollower => member.role == Role::Follower,
             CutClient | StallClient | KillLockHolder | PauseLockHolder => true,
@@ -110,6 +115,7 @@ impl Fault {
                 schedule.hold(Duration::ZERO..SECOND);
                 fleet.replace(victim)?;
             }
+            ReplaceWorker => fleet.replace_cleanly(victim)?,
             PauseWorker | PauseProducer | PauseLockHolder => {
                 member.freeze()?;
                 schedule.hold(LEASE..2 * LEASE);

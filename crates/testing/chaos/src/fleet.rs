@@ -1,6 +1,7 @@
 //! The client processes, each with its own link to the back end.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
@@ -61,6 +62,18 @@ impl Fleet {
     pub(crate) fn replace(&mut self, member: usize) -> Result<()> {
         let member = &mut self.members[member];
         member.process = self.spawner.spawn(member.role, &member.link)?;
+        Ok(())
+    }
+
+    /// Starts a worker's successor, tells the worker so, and waits until it has shut down.
+    pub(crate) fn replace_cleanly(&mut self, member: usize) -> Result<()> {
+        let member = &mut self.members[member];
+        let successor = self.spawner.spawn(member.role, &member.link)?;
+        let mut old = std::mem::replace(&mut member.process, successor);
+        // This fails only if it has ended by itself, which its status shows.
+        drop(old.child.stdin.take().map(|mut input| input.write_all(b"\n")));
+        let status = old.child.wait()?;
+        self.failures.extend((!status.success()).then(|| old.describe_exit(status)));
         Ok(())
     }
 

@@ -7,6 +7,7 @@
 mod chaos;
 mod client;
 mod client_faults;
+mod disk;
 mod fleet;
 mod journal;
 mod observer;

@@ -5,7 +5,7 @@ use std::{io, thread};
 use taskplane_harness::Run;
 
 use crate::launcher::{LAUNCHER_VAR, Launcher};
-use crate::node::Node;
+use crate::node::{Node, Spec};
 use crate::topology::{self, Topology};
 use crate::{Server, ServerBuilder};
 
@@ -40,18 +40,25 @@ impl Cluster {
         let topology = Topology::new(launcher, run)?;
         let mut cluster = Self { nodes: Vec::new(), topology };
         for index in 0..Self::SIZE {
-            let config = format!(
-                "server_name: {}\n{}",
-                topology::name(index),
-                cluster.topology.config(index)
-            );
-            let mut spec = settings.clone().config(config).spec();
-            spec.network = cluster.topology.client_network();
-            cluster.nodes.push(Node::create(launcher, run, &spec)?);
+            let node = Node::create(launcher, run, &cluster.spec(settings, index))?;
+            cluster.nodes.push(node);
             cluster.topology.connect(index, &cluster.nodes[index])?;
         }
         cluster.nodes.iter_mut().try_for_each(Node::start)?;
         Ok(cluster)
+    }
+
+    fn spec(&self, settings: &ServerBuilder, node: usize) -> Spec<'_> {
+        let config =
+            format!("server_name: {}\n{}", topology::name(node), self.topology.config(node));
+        Spec { network: self.topology.client_network(), ..settings.clone().config(config).spec() }
+    }
+
+    /// Gives the running nodes other settings, which they take up a moment later.
+    pub fn reload(&self, settings: &ServerBuilder) {
+        for (index, node) in self.nodes.iter().enumerate() {
+            node.reload(&self.spec(settings, index)).expect("reload a NATS node");
+        }
     }
 
     /// The URLs of all nodes, separated by commas.
@@ -72,6 +79,11 @@ impl Cluster {
     /// Ends a node without warning, and keeps its data.
     pub fn kill(&mut self, node: usize) {
         self.nodes[node].kill().expect("kill a NATS node");
+    }
+
+    /// Asks a node to shut down, and waits until it has.
+    pub fn stop(&mut self, node: usize) {
+        self.nodes[node].end_with("TERM").expect("stop a NATS node");
     }
 
     /// Kills a node if it is running, starts it again, and waits until it takes clients.

@@ -59,7 +59,7 @@ impl Node {
         let tls_first = spec.config.contains("handshake_first");
         let node =
             Self { host, port: Port::reserve()?, folder, running: false, starts: 0, tls_first };
-        node.write_files(spec)?;
+        fs::create_dir_all(&node.folder)?;
         if let Launcher::Docker(image) = launcher {
             let (label, publish) = (run.label(), format!("127.0.0.1:{0}:{0}", node.port.number));
             let mut create = vec!["create", "--name", &name, "--label", &label];
@@ -70,14 +70,18 @@ impl Node {
             }
             create.extend([image, "--config", "/files/server.conf"]);
             docker(&create)?;
-            // Copied, not mounted: the engine may not see this machine's temporary folder.
-            docker(&["cp", &node.folder.to_string_lossy(), &format!("{name}:/files")])?;
         }
+        node.write_files(spec)?;
         Ok(node)
     }
 
+    /// Has the running node read these settings. It does so a moment later.
+    pub(crate) fn reload(&self, spec: &Spec<'_>) -> io::Result<()> {
+        self.write_files(spec)?;
+        self.signal("HUP")
+    }
+
     fn write_files(&self, spec: &Spec<'_>) -> io::Result<()> {
-        fs::create_dir_all(&self.folder)?;
         for file in &spec.files {
             fs::copy(file, self.folder.join(file.file_name().unwrap_or_default()))?;
         }
@@ -89,7 +93,12 @@ impl Node {
             .replace(HOST, host)
             .replace(FILES, &files.to_string_lossy())
             .replace(DATA, &data.to_string_lossy());
-        fs::write(self.folder.join("server.conf"), config)
+        fs::write(self.folder.join("server.conf"), config)?;
+        if let Some(name) = self.container() {
+            // Copied, not mounted: the engine may not see this machine's temporary folder.
+            docker(&["cp", &format!("{}/.", self.folder.display()), &format!("{name}:/files")])?;
+        }
+        Ok(())
     }
 
     pub(crate) fn url(&self) -> String {
@@ -163,7 +172,11 @@ impl Node {
             Host::Container { name } => {
                 docker(&["inspect", "--format", "{{.State.Running}}", name])? == "false"
             }
-            Host::Process { child: Some(child), .. } => child.try_wait()?.is_some(),
+            Host::Process { child: Some(child), .. } => {
+                // Its id is free once it is reaped, and must get no signal.
+                self.running = child.try_wait()?.is_none();
+                !self.running
+            }
             Host::Process { child: None, .. } => true,
         })
     }
@@ -180,22 +193,21 @@ impl Node {
 
     /// Ends the node without warning, if it is running.
     pub(crate) fn kill(&mut self) -> io::Result<()> {
+        self.end_with("KILL")
+    }
+
+    /// Sends a signal that ends the node, if it is running, and waits until it has ended.
+    pub(crate) fn end_with(&mut self, signal: &str) -> io::Result<()> {
         if !std::mem::take(&mut self.running) {
             return Ok(());
         }
+        self.signal(signal)?;
         match &mut self.host {
-            Host::Container { name } => {
-                docker(&["kill", name])?;
-                docker(&["wait", name])?;
-            }
+            Host::Container { name } => docker(&["wait", name]).map(drop),
             Host::Process { child, .. } => {
-                if let Some(mut child) = child.take() {
-                    child.kill()?;
-                    child.wait()?;
-                }
+                child.take().map_or(Ok(()), |mut it| it.wait().map(drop))
             }
         }
-        Ok(())
     }
 
     pub(crate) fn restart(&mut self) -> io::Result<()> {

@@ -107,6 +107,10 @@ pub(crate) fn wait_for<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Res
 pub(crate) struct Daemon(Child);
 
 impl Daemon {
+    pub(crate) fn has_ended(&mut self) -> bool {
+        matches!(self.0.try_wait(), Ok(Some(_)))
+    }
+
     /// Each child of PostgreSQL leads a process group of its own, so they are found by their parent.
     fn kill(&mut self) -> io::Result<()> {
         if self.0.try_wait()?.is_some() {

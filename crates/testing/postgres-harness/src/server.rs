@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use taskplane_harness::{Port, output};
 
-use crate::daemon::{Daemon, Home};
+use crate::daemon::{Daemon, Home, wait_for};
 use crate::{Programs, ServerBuilder};
 
 /// What every server has. Shared memory goes in the data folder, where a kill does not leak it.
@@ -67,6 +67,16 @@ impl Server {
     pub fn restart(&mut self) {
         self.kill();
         self.run().unwrap_or_else(|error| panic!("{error}"));
+    }
+
+    /// Waits until it answers. If it ends by itself instead, as after a failed recovery, this starts
+    /// it again.
+    pub fn revive(&mut self) {
+        let revived = wait_for(|| match self.daemon.as_mut().is_none_or(Daemon::has_ended) {
+            true => self.run(),
+            false => self.programs.sql(&self.url(), "SELECT").map(drop),
+        });
+        revived.unwrap_or_else(|error| panic!("{error}"));
     }
 
     /// Makes a [standby](ServerBuilder::start_with_standby) a primary, and waits until it is one.

@@ -43,7 +43,8 @@ pub(super) fn draw(rng: &mut Rng, label: u64, rate: u32, now: Timestamp) -> Subm
     }
 
     let mut job = Job { label, ..Job::default() };
-    match rng.u16(..1000) {
+    // At a higher rate these kinds would fill their own limits, and hold the rest of the load back.
+    match rng.u32(..rate.max(1000)) {
         // These run for long enough that faults interrupt them.
         0..20 => (job.events, job.step_ms) = (rng.u32(1..=3), rng.u64(50..400)),
         20..30 => job.step_ms = rng.u64(500..2000),

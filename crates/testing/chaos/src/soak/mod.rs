@@ -46,7 +46,7 @@ struct Samples {
 pub(crate) fn run(folder: &Path, options: &Options) -> Result<()> {
     let Options { backend, duration, rate } = *options;
     println!("cargo xtask soak --backend {} --duration {duration} --rate {rate}", backend.as_str());
-    let target = backend.start(folder)?;
+    let target = backend.start(folder, None)?;
     let outcome = run_on(&*target, folder, options);
     if outcome.is_err() {
         target.save_logs()?;

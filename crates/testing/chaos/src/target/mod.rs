@@ -1,6 +1,7 @@
 //! The back end under test. The rest of the harness knows it only through this module.
 
 mod nats;
+mod padding;
 mod postgres;
 mod sqlite;
 
@@ -15,6 +16,7 @@ use taskplane_nats_harness::Relay;
 
 pub(crate) use sqlite::WriteLock;
 
+use crate::disk::Disk;
 use crate::observer::Observer;
 use crate::schedule::{Counts, Schedule};
 use crate::series::Tolerance;
@@ -39,12 +41,12 @@ impl BackendKind {
         }
     }
 
-    /// Sets up an empty back end. Its files, if it has any, go in `folder`.
-    pub(crate) fn start(self, folder: &Path) -> Result<Box<dyn Target>> {
+    /// Sets up an empty back end. An SQL database that is on a `disk` has the fault that fills it.
+    pub(crate) fn start(self, folder: &Path, disk: Option<Disk>) -> Result<Box<dyn Target>> {
         Ok(match self {
             Self::Nats => Box::new(nats::Nats::start(folder)?),
-            Self::Postgres => Box::new(postgres::Postgres::start(folder)?),
-            Self::Sqlite => Box::new(sqlite::Sqlite::start(folder)?),
+            Self::Postgres => Box::new(postgres::Postgres::start(folder, disk)?),
+            Self::Sqlite => Box::new(sqlite::Sqlite::start(folder, disk)?),
         })
     }
 
@@ -113,7 +115,7 @@ pub(crate) trait Target {
         Ok(())
     }
 
-    /// Copies the logs of its servers to the run's folder.
+    /// Copies the logs of its servers, or its file, to the run's folder.
     fn save_logs(&self) -> Result<()> {
         Ok(())
     }

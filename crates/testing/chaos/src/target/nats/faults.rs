@@ -4,18 +4,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
-use taskplane::Priority;
-use taskplane_history::{Job, Order, Recorder};
+use taskplane_history::{Job, Recorder};
 use taskplane_nats_harness::Cluster;
 use tokio::time::timeout;
 
-use super::{Nats, QUEUES, STORE};
+use super::{Nats, QUEUES, STORE, UNLIMITED, settings};
 use crate::observer::Observer;
-use crate::plan::{LIFETIME, PADDING};
+use crate::plan::LIFETIME;
 use crate::schedule::{Counts, Schedule};
+use crate::target::padding;
 
 const BURST: usize = 300;
-const BURST_AT_ONCE: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -23,16 +22,28 @@ enum Fault {
     /// A stream's leader loses the other nodes, and keeps its clients.
     IsolateLeader,
     RestartInTurn,
+    /// As in an upgrade: each node shuts down cleanly, once the one before it has caught up.
+    RollingRestart,
     RestartAll,
     /// After a burst of large tasks all nodes crash, crash again once they have recovered, and stay
     /// down while those tasks expire. The second recovery is the one that brings removed messages back.
     CrashTwice,
+    /// The account's limit drops to what it stores.
+    FullStorage,
 }
 
 pub(super) fn inject(schedule: Schedule, nats: &mut Nats, recorder: &Recorder) -> Result<Counts> {
     use Fault::*;
     let seconds = Duration::from_secs;
-    let kinds = [KillLeader, IsolateLeader, RestartInTurn, RestartAll, CrashTwice];
+    let kinds = [
+        KillLeader,
+        IsolateLeader,
+        RestartInTurn,
+        RollingRestart,
+        RestartAll,
+        CrashTwice,
+        FullStorage,
+    ];
     schedule.run(&kinds, |fault, schedule| {
         let stream = if schedule.rng.bool() { STORE } else { QUEUES };
         let name = nats.leader(stream)?;
@@ -59,6 +70,23 @@ pub(super) fn inject(schedule: Schedule, nats: &mut Nats, recorder: &Recorder) -
                     schedule.hold(seconds(1)..seconds(3));
                 }
             }
+            RollingRestart => {
+                schedule.announce(fault, &format!("from {name}"));
+                for node in (0..Cluster::SIZE).map(|turn| (leader + turn) % Cluster::SIZE) {
+                    nats.cluster.stop(node);
+                    nats.cluster.restart(node);
+                    [STORE, QUEUES].iter().try_for_each(|it| nats.wait_for_replicas(it))?;
+                }
+            }
+            FullStorage => {
+                // The server takes a limit of 0 for none at all.
+                let limit = nats.stored()?.max(1);
+                schedule.announce(fault, &format!("at {limit} bytes"));
+                nats.cluster.reload(&settings(limit));
+                padding::submit_until_refused(&nats.observer, recorder)?;
+                schedule.hold(seconds(1)..seconds(8));
+                nats.cluster.reload(&settings(UNLIMITED));
+            }
             RestartAll => {
                 schedule.announce(fault, "");
                 cluster.restart_all();
@@ -81,14 +109,10 @@ pub(super) fn inject(schedule: Schedule, nats: &mut Nats, recorder: &Recorder) -
 /// waits for them for at most a lifetime, after which the first would be expiring.
 fn fill_blocks(observer: &Observer, recorder: &Recorder) {
     let run = async |_| {
-        // Above the labels of every producer.
-        let label = fastrand::u64(1 << 62..);
-        let job = Job { label, padding: "x".repeat(PADDING), ..Job::default() };
-        let order = Order { job, priority: Priority::High, ..Order::default() };
-        if let Some(task) = recorder.submit(observer.runtime.client(), &order).await.task() {
+        if let Some(task) = padding::submit(observer, recorder).await.task() {
             observer.runtime.handle::<Job>(task).finished().await.ok();
         }
     };
-    let burst = stream::iter(0..BURST).for_each_concurrent(BURST_AT_ONCE, run);
+    let burst = stream::iter(0..BURST).for_each_concurrent(padding::AT_ONCE, run);
     observer.block_on(async { timeout(LIFETIME, burst).await.ok() });
 }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::json;
 use taskplane::jetstream::{
@@ -15,7 +15,7 @@ use taskplane::jetstream::{
 };
 use taskplane::{Error, Runtime};
 use taskplane_history::Recorder;
-use taskplane_nats_harness::{Cluster, Relay};
+use taskplane_nats_harness::{Cluster, Relay, Server, ServerBuilder};
 use taskplane_pair::Pair;
 
 use super::{Link, Measure, Target};
@@ -30,6 +30,7 @@ const QUEUES: &str = "queues";
 const VALUES: &str = "values";
 /// What the streams keep for good: the records of retention, limits and repair, and the store's barrier.
 const PERMANENT_MESSAGES: u64 = 4;
+const UNLIMITED: i64 = -1;
 
 pub(super) struct Nats {
     /// The observer's, which passes through no relay.
@@ -58,6 +59,24 @@ struct StreamState {
 #[derive(Deserialize)]
 struct Replicas {
     leader: Option<String>,
+    /// The others.
+    #[serde(default)]
+    replicas: Vec<Replica>,
+}
+
+#[derive(Deserialize)]
+struct Replica {
+    current: bool,
+}
+
+#[derive(Deserialize)]
+struct Account {
+    storage: i64,
+}
+
+/// The settings of a node whose account may store `bytes`.
+fn settings(bytes: i64) -> ServerBuilder {
+    Server::builder().account_limits(&format!("max_file: {bytes}"))
 }
 
 pub(super) async fn open(url: &str, recorder: &Recorder) -> Result<Runtime, Error> {
@@ -79,7 +98,7 @@ async fn open_on(connection: Connection, recorder: Option<&Recorder>) -> Result<
 impl Nats {
     /// Starts the cluster, waits for it, and creates the streams.
     pub(super) fn start(folder: &Path) -> Result<Self> {
-        let cluster = Cluster::start();
+        let cluster = Cluster::start_with(&settings(UNLIMITED));
         let connected = Observer::connect("the cluster to form", async || {
             let connection = Connection::connect(cluster.url()).await?;
             Ok((open_on(connection.clone(), None).await?, connection))
@@ -95,6 +114,22 @@ impl Nats {
     fn leader(&self, stream: &str) -> Result<String> {
         self.observer.wait_for(&format!("a leader of the stream `{stream}`"), async || {
             self.info(stream).await?.cluster.and_then(|it| it.leader).context("it has none")
+        })
+    }
+
+    fn wait_for_replicas(&self, stream: &str) -> Result<()> {
+        self.observer.wait_for(&format!("the replicas of the stream `{stream}`"), async || {
+            let others = self.info(stream).await?.cluster.map(|it| it.replicas).unwrap_or_default();
+            let current = others.iter().filter(|it| it.current).count();
+            ensure!(current == Cluster::SIZE - 1, "{current} have caught up with the leader");
+            Ok(())
+        })
+    }
+
+    /// How many bytes count towards the account's limit.
+    fn stored(&self) -> Result<i64> {
+        self.observer.wait_for("the state of the account", async || {
+            Ok(self.connection.api::<Account>("INFO", &()).await?.storage)
         })
     }
 

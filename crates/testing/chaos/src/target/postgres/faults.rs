@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
-use taskplane_postgres_harness::Server;
+use anyhow::{Context, Result};
+use taskplane_history::Recorder;
 
+use super::Postgres;
 use crate::plan::LEASE;
 use crate::schedule::{Counts, Schedule};
+use crate::target::padding;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -14,10 +16,19 @@ enum Fault {
     KillServer,
     /// It ends every session, whatever that is doing, three times over.
     EndSessions,
+    /// Its disk has no room. It may crash for that, and fail to recover until there is some.
+    FullStorage,
 }
 
-pub(super) fn inject(schedule: Schedule, server: &mut Server) -> Result<Counts> {
-    schedule.run(&[Fault::KillServer, Fault::EndSessions], |fault, schedule| {
+pub(super) fn inject(
+    schedule: Schedule,
+    postgres: &mut Postgres,
+    recorder: &Recorder,
+) -> Result<Counts> {
+    let Postgres { observer, server, disk, .. } = postgres;
+    let mut kinds = vec![Fault::KillServer, Fault::EndSessions];
+    kinds.extend(disk.as_ref().map(|_| Fault::FullStorage));
+    schedule.run(&kinds, |fault, schedule| {
         schedule.announce(fault, "");
         match fault {
             Fault::KillServer => {
@@ -33,6 +44,14 @@ pub(super) fn inject(schedule: Schedule, server: &mut Server) -> Result<Counts> 
                     );
                     schedule.hold(Duration::ZERO..Duration::from_secs(1));
                 }
+            }
+            Fault::FullStorage => {
+                disk.as_ref().context("there is no disk")?.while_full(|| {
+                    padding::submit_until_refused(observer, recorder)?;
+                    schedule.hold(Duration::from_secs(1)..2 * LEASE);
+                    Ok(())
+                })?;
+                server.revive();
             }
         }
         Ok(())

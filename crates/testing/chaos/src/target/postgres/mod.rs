@@ -15,6 +15,7 @@ use taskplane_postgres_harness::{Proxy, Server};
 pub(super) use rows::register;
 
 use super::{Link, Measure, Target};
+use crate::disk::Disk;
 use crate::observer::Observer;
 use crate::plan::{self, LEASE};
 use crate::schedule::{Counts, Schedule};
@@ -23,6 +24,7 @@ use crate::series::STORAGE;
 pub(super) struct Postgres {
     observer: Observer,
     server: Server,
+    disk: Option<Disk>,
     folder: PathBuf,
     /// How many rows there were before the first task.
     permanent_rows: u64,
@@ -35,14 +37,14 @@ pub(super) async fn open(url: &str, recorder: Option<&Recorder>) -> Result<Runti
 
 impl Postgres {
     /// Starts the server, and creates the tables.
-    pub(super) fn start(folder: &Path) -> Result<Self> {
+    pub(super) fn start(folder: &Path, disk: Option<Disk>) -> Result<Self> {
         let server = Server::start();
         let (observer, ()) = Observer::connect("the schema to be made", async || {
             Ok((open(&server.url(), None).await?, ()))
         })?;
         rows::create_table(&server);
         let permanent_rows = count_rows(&server)?;
-        Ok(Self { observer, server, folder: folder.to_owned(), permanent_rows })
+        Ok(Self { observer, server, disk, folder: folder.to_owned(), permanent_rows })
     }
 }
 
@@ -64,8 +66,8 @@ impl Target for Postgres {
         rows::read(&self.server)
     }
 
-    fn inject_faults(&mut self, schedule: Schedule, _: &Recorder) -> Result<Counts> {
-        faults::inject(schedule, &mut self.server)
+    fn inject_faults(&mut self, schedule: Schedule, recorder: &Recorder) -> Result<Counts> {
+        faults::inject(schedule, self, recorder)
     }
 
     fn usage(&self) -> Result<Vec<Measure>> {

@@ -15,16 +15,21 @@ use taskplane_history::Recorder;
 pub(crate) use write_lock::WriteLock;
 
 use super::{Link, Measure, Target};
+use crate::disk::Disk;
 use crate::observer::{Observer, RECOVERY};
 use crate::plan::{self, LEASE};
 use crate::schedule::{Counts, Schedule};
 use crate::series::{STORAGE, WAL_KIB};
+
+const FILE: &str = "tasks.db";
 
 pub(super) struct Sqlite {
     observer: Observer,
     /// The supervisor's own, as another program would have.
     connection: Connection,
     path: PathBuf,
+    disk: Option<Disk>,
+    folder: PathBuf,
     /// How many rows there were before the first task.
     permanent_rows: u64,
     /// It must be dropped after the connections, and fields drop in order.
@@ -38,15 +43,23 @@ pub(super) async fn open(path: &Path, recorder: Option<&Recorder>) -> Result<Run
 
 impl Sqlite {
     /// Creates the database.
-    pub(super) fn start(folder: &Path) -> Result<Self> {
-        let path = folder.join("tasks.db");
+    pub(super) fn start(folder: &Path, disk: Option<Disk>) -> Result<Self> {
+        let path = disk.as_ref().map_or(folder, Disk::folder).join(FILE);
         let (observer, ()) =
             Observer::connect("the database to open", async || Ok((open(&path, None).await?, ())))?;
         let connection = Connection::open(&path)?;
         connection.busy_timeout(RECOVERY)?;
         let permanent_rows = count_rows(&connection)?;
         let write_lock = Arc::new(WriteLock::of(&path)?);
-        Ok(Self { observer, connection, path, permanent_rows, write_lock })
+        Ok(Self {
+            observer,
+            connection,
+            path,
+            disk,
+            folder: folder.to_owned(),
+            permanent_rows,
+            write_lock,
+        })
     }
 }
 
@@ -63,8 +76,8 @@ impl Target for Sqlite {
         Some(self.write_lock.clone())
     }
 
-    fn inject_faults(&mut self, schedule: Schedule, _: &Recorder) -> Result<Counts> {
-        faults::inject(schedule, &self.connection)
+    fn inject_faults(&mut self, schedule: Schedule, recorder: &Recorder) -> Result<Counts> {
+        faults::inject(schedule, self, recorder)
     }
 
     fn usage(&self) -> Result<Vec<Measure>> {
@@ -96,6 +109,15 @@ impl Target for Sqlite {
         // A new connection has no cached pages that could hide damage in the file.
         check_integrity(&Connection::open(&self.path)?)?;
         println!("PRAGMA integrity_check: ok");
+        Ok(())
+    }
+
+    fn save_logs(&self) -> Result<()> {
+        if self.disk.is_some() {
+            for file in [FILE.to_owned(), format!("{FILE}-wal")] {
+                std::fs::copy(self.path.with_file_name(&file), self.folder.join(&file))?;
+            }
+        }
         Ok(())
     }
 }
