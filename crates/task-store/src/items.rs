@@ -39,7 +39,10 @@ impl Items {
         if current != write.expected {
             return Ok(Commit::Superseded);
         }
-        let group = by_name.entry(group_name.clone()).or_default();
+        let group = match by_name.get_mut(group_name) {
+            Some(group) => group,
+            None => by_name.entry(group_name.clone()).or_default(),
+        };
         if let Some(revision) = current {
             group.items.remove(&revision);
             group.revisions.remove(name);

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+use sha2::{Digest as _, Sha256};
 use taskplane_core::store::{Commit, Item, ItemKey, ListItems, StoredTask, WriteItem};
 use taskplane_core::{BackendError, ErrorKind, Input, TaskId};
 
@@ -19,14 +19,29 @@ pub(crate) type Result<T> = std::result::Result<T, BackendError>;
 /// The tasks that were found, by id.
 pub(crate) type Tasks = BTreeMap<TaskId, StoredTask>;
 
-/// Makes a part of an item's name from any texts. It is stored, so it is the same in every release.
-pub(crate) fn digest(parts: &[&str]) -> String {
-    let hash =
-        parts.iter().fold(Sha256::new(), |hash, part| hash.chain_update(part).chain_update([0]));
-    let bits = *hash.finalize().first_chunk().expect("a SHA-256 has 32 bytes");
-    let mut hex = String::with_capacity(32);
-    write!(hex, "{:032x}", u128::from_be_bytes(bits)).expect("writing to a String cannot fail");
-    hex
+/// A part of an item's name that stands for any texts. It is stored, so it is the same in every release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Digest(u128);
+
+impl Digest {
+    pub(crate) fn of(parts: &[&str]) -> Self {
+        let add = |hash: Sha256, part| hash.chain_update(part).chain_update([0]);
+        let hash = parts.iter().fold(Sha256::new(), add).finalize();
+        Self(u128::from_be_bytes(*hash.first_chunk().expect("a SHA-256 has 32 bytes")))
+    }
+
+    pub(crate) fn parse(hex: &str) -> Option<Self> {
+        u128::from_str_radix(hex, 16).ok().map(Self)
+    }
+
+    /// The name that is `prefixes`, each with a hyphen after it, and then this in hexadecimal.
+    pub(crate) fn name(self, prefixes: &[&str]) -> String {
+        let mut name =
+            String::with_capacity(prefixes.iter().map(|it| it.len() + 1).sum::<usize>() + 32);
+        name.extend(prefixes.iter().flat_map(|prefix| [prefix, "-"]));
+        write!(name, "{:032x}", self.0).expect("writing to a String cannot fail");
+        name
+    }
 }
 
 /// The value of an item that holds text.
@@ -161,7 +176,9 @@ mod tests {
 
     #[test]
     fn a_digest_is_the_same_in_every_release_and_tells_its_parts_apart() {
-        assert_eq!(digest(&["a", "bc"]), "aa795aa4bbb6117911ef062e271bcb05");
-        assert_ne!(digest(&["a", "bc"]), digest(&["ab", "c"]));
+        let digest = Digest::of(&["a", "bc"]);
+        assert_eq!(digest.name(&["x", "y"]), "x-y-aa795aa4bbb6117911ef062e271bcb05");
+        assert_eq!(Digest::parse(&digest.name(&[])), Some(digest));
+        assert_ne!(digest, Digest::of(&["ab", "c"]));
     }
 }

@@ -111,8 +111,10 @@ impl ListItems {
 }
 
 fn check_name(what: &'static str, name: &str) -> Result<(), InvalidValue> {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
-    if (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(allowed) {
+    // Most names are digests, on which a branch for each byte would be mispredicted.
+    let allowed =
+        |all, byte: u8| all & (byte.is_ascii_alphanumeric() | (byte == b'_') | (byte == b'-'));
+    if (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().fold(true, allowed) {
         return Ok(());
     }
     let reason = format!("{name:?} is not 1 to {MAX_NAME_BYTES} bytes of A-Z a-z 0-9 _ -");

@@ -10,7 +10,7 @@ use taskplane_core::store::{Item, ItemKey, ListItems, WriteItem};
 use taskplane_core::{Input, TaskId, TaskRecord, Timestamp};
 use tokio::time::Instant;
 
-use crate::items::{self, digest, parse};
+use crate::items::{self, Digest, parse};
 use crate::records::Applied;
 use crate::shared::Shared;
 
@@ -24,7 +24,7 @@ const LONGEST_LINE: usize = 256;
 
 pub(super) fn pointer(task: &TaskRecord) -> Option<ItemKey> {
     let parts = [task.principal().as_str(), task.name().as_str(), task.debounce_key()?];
-    Some(ItemKey::new(POINTERS, digest(&parts)))
+    Some(ItemKey::new(POINTERS, Digest::of(&parts).name(&[])))
 }
 
 /// The task that a pointer names, and since when.

@@ -110,12 +110,11 @@ impl<'a> Update<'a> {
         let keys: BTreeSet<_> = asked.iter().chain(looks.keys()).cloned().collect();
         let states = self.read_states(&keys).await?;
         let (limits, now) = (self.limits.clone(), self.shared.clock().now());
-        let mut opened = Opened::new();
-        for (key, stored) in states {
+        let mut opened = Opened::from_iter(states.into_iter().map(|(key, stored)| {
             let state = stored.as_ref().map_or_else(|| KeyState::new(now), |it| it.0.clone());
             let rules = KeyRules::new(state, &key.limit, limits.of(key), now);
-            opened.insert(key, Open { rules, stored, calls: Calls::default() });
-        }
+            (key, Open { rules, stored, calls: Calls::default() })
+        }));
         let joining = undecided().filter(|it| it.listed.is_some()).map(|it| it.task.id()).collect();
         self.free_and_call(&mut opened, looks, &joining).await?;
 
@@ -327,5 +326,5 @@ fn decide(
             join = Some((index, lane));
         }
     });
-    (Verdict::Hold(keys[waits_at].limit.clone()), join)
+    (Verdict::Hold(keys[waits_at].limit.to_string()), join)
 }

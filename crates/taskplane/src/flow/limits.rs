@@ -6,10 +6,11 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 use taskplane_core::store::ItemKey;
 use taskplane_core::{InvalidValue, TaskName, TaskRecord};
 
-use crate::items::digest;
+use crate::items::Digest;
 
 /// The control record that holds the [`Limits`].
 pub(crate) const LIMITS: &str = "limits";
@@ -184,24 +185,24 @@ pub(crate) struct Limits {
     pub(crate) by_name: BTreeMap<String, Limit>,
 }
 
-/// One key of one limit. A task asks for its places in the order of these, the narrowest first.
+/// One key of one limit.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Key {
+    /// Of the principal and the limit key, as far as they count. It is first because it is quick to compare.
+    digest: Digest,
     pub(super) per: Per,
-    pub(crate) limit: String,
-    /// Of the principal and the limit key, as far as they count.
-    pub(super) digest: String,
+    pub(crate) limit: SmolStr,
 }
 
 impl Key {
     pub(super) fn item(&self) -> ItemKey {
-        ItemKey::new(KEYS, format!("{}-{}-{}", self.limit, self.per, self.digest))
+        ItemKey::new(KEYS, self.digest.name(&[&self.limit, self.per.as_str()]))
     }
 
     pub(super) fn of_item(name: &str) -> Option<Self> {
         let (rest, digest) = name.rsplit_once('-')?;
         let (limit, per) = rest.rsplit_once('-')?;
-        Some(Self { per: per.parse().ok()?, limit: limit.to_owned(), digest: digest.to_owned() })
+        Some(Self { per: per.parse().ok()?, limit: limit.into(), digest: Digest::parse(digest)? })
     }
 }
 
@@ -210,25 +211,25 @@ impl Limits {
         self.by_name.values().any(|limit| limit.covers(name))
     }
 
-    /// The keys that the task counts under, in order.
+    /// The keys that the task counts under, in the order in which it asks for places: the narrowest first.
     pub(crate) fn keys_of(&self, task: &TaskRecord) -> Vec<Key> {
         let parts = [task.principal().as_str(), task.limit_key().unwrap_or_default()];
         let key = |(name, limit): (&String, &Limit)| {
-            let digest = digest(match limit.per {
+            let digest = Digest::of(match limit.per {
                 Per::Key => &parts,
                 Per::Principal => &parts[..1],
                 Per::All => &[],
             });
-            Key { per: limit.per, limit: name.clone(), digest }
+            Key { per: limit.per, limit: name.into(), digest }
         };
         let covering = self.by_name.iter().filter(|(_, limit)| limit.covers(task.name()));
         let mut keys = Vec::from_iter(covering.map(key));
-        keys.sort_unstable();
+        keys.sort_by_key(|key| key.per);
         keys
     }
 
     /// `None` if the limit has been removed, or counts by something else now.
     pub(crate) fn of(&self, key: &Key) -> Option<&Limit> {
-        self.by_name.get(&key.limit).filter(|limit| limit.per == key.per)
+        self.by_name.get(&*key.limit).filter(|limit| limit.per == key.per)
     }
 }

@@ -12,7 +12,7 @@ use taskplane_core::store::{Item, ItemKey, ListItems, StoredTask, WriteItem};
 use taskplane_core::{Input, TaskId, TaskRecord, Timestamp};
 
 use super::debounce;
-use crate::items::{self, Result, Tasks, digest, parse};
+use crate::items::{self, Digest, Result, Tasks, parse};
 use crate::shared::Shared;
 
 /// The group of the items that say whose turn it is.
@@ -26,32 +26,31 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const FIRST_PAGE: usize = 2;
 const LONGEST_PAGE: usize = 256;
 
-/// The name of a line's group.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Line(String);
+/// The tasks of one key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Line(Digest);
 
 impl Line {
     pub(crate) fn of(task: &TaskRecord) -> Option<Self> {
         let principal = task.principal().as_str();
-        let digest = match task.ordering_key() {
-            Some(key) => digest(&[principal, key]),
-            None => digest(&[principal, task.name().as_str(), task.debounce_key()?]),
-        };
-        Some(Self(format!("line-{digest}")))
+        Some(Self(match task.ordering_key() {
+            Some(key) => Digest::of(&[principal, key]),
+            None => Digest::of(&[principal, task.name().as_str(), task.debounce_key()?]),
+        }))
     }
 
-    pub(crate) fn group(&self) -> &str {
-        &self.0
+    pub(crate) fn group(self) -> String {
+        self.0.name(&["line"])
     }
 
-    fn turn(&self) -> ItemKey {
-        ItemKey::new(TURNS, &self.0)
+    fn turn(self) -> ItemKey {
+        ItemKey::new(TURNS, self.group())
     }
 }
 
 /// The item that stands for a task in its line, if it has a line.
 fn item_of(task: &TaskRecord) -> Option<ItemKey> {
-    Some(ItemKey::new(Line::of(task)?.0, task.id().to_string()))
+    Some(ItemKey::new(Line::of(task)?.group(), task.id().to_string()))
 }
 
 /// The same with its value, for a back end that puts it in the same write as the record.
@@ -177,7 +176,7 @@ pub(crate) async fn standings(
     let lines = Vec::from_iter(offered.iter().map(|task| Line::of(task)));
     let ids = offered.iter().map(|task| task.id()).collect();
     let advance = Advance { shared, ended: BTreeSet::new(), offered: ids };
-    let heads = advance.run(lines.iter().flatten().chain(others).cloned().collect()).await?;
+    let heads = advance.run(lines.iter().flatten().chain(others).copied().collect()).await?;
     let standing = |(task, line): (&&TaskRecord, Option<Line>)| {
         match line.and_then(|line| heads.get(&line)) {
             Some(&Head { task: first, .. }) if first != task.id() => Standing::Behind,
@@ -288,7 +287,8 @@ impl Advance<'_> {
         lines: &mut BTreeSet<Line>,
         tasks: &mut Tasks,
     ) -> Result<BTreeMap<Line, Head>> {
-        let turns = items::get(self.shared, &Vec::from_iter(lines.iter().map(Line::turn))).await?;
+        let turns =
+            items::get(self.shared, &Vec::from_iter(lines.iter().map(|line| line.turn()))).await?;
         tasks.extend(self.read(turns.iter().flatten().filter_map(parse).collect()).await?);
         let (mut heads, mut open) = (BTreeMap::new(), BTreeMap::new());
         for (line, turn) in std::mem::take(lines).into_iter().zip(turns) {
@@ -302,7 +302,7 @@ impl Advance<'_> {
             }
         }
 
-        let mut searches = self.search(open.keys(), tasks).await?;
+        let mut searches = self.search(Vec::from_iter(open.keys().copied()), tasks).await?;
         let (mut writes, mut written, mut deletes, mut unseen) = (vec![], vec![], vec![], vec![]);
         for (line, expected) in open {
             let Search { head, dropped, .. } = searches.remove(&line).unwrap_or_default();
@@ -310,15 +310,17 @@ impl Advance<'_> {
                 let task = item.name.parse().ok();
                 unseen.extend(task.filter(|_| has_no_record));
                 if task.is_none_or(|task| !self.ended.contains(&task)) {
-                    deletes
-                        .push(WriteItem::delete(ItemKey::new(&line.0, item.name), item.revision));
+                    deletes.push(WriteItem::delete(
+                        ItemKey::new(line.group(), item.name),
+                        item.revision,
+                    ));
                 }
             }
             let write = match head.filter(|head| head.ask_again.is_none()) {
                 Some(head) => Some(WriteItem::put(line.turn(), head.task.to_string(), expected)),
                 None => expected.map(|revision| WriteItem::delete(line.turn(), revision)),
             };
-            written.extend(write.is_some().then(|| line.clone()));
+            written.extend(write.is_some().then_some(line));
             writes.extend(write);
             heads.extend(head.map(|head| (line, head)));
         }
@@ -332,16 +334,12 @@ impl Advance<'_> {
         Ok(heads)
     }
 
-    async fn search<'l>(
-        &self,
-        lines: impl Iterator<Item = &'l Line>,
-        tasks: &mut Tasks,
-    ) -> Result<BTreeMap<Line, Search>> {
-        let mut open = Vec::from_iter(lines.map(|line| (line.clone(), Search::default())));
+    async fn search(&self, lines: Vec<Line>, tasks: &mut Tasks) -> Result<BTreeMap<Line, Search>> {
+        let mut open = Vec::from_iter(lines.into_iter().map(|line| (line, Search::default())));
         let (mut done, mut limit) = (BTreeMap::new(), FIRST_PAGE);
         while !open.is_empty() {
             let lists =
-                open.iter().map(|(line, search)| ListItems::new(&line.0, search.after, limit));
+                open.iter().map(|(line, search)| ListItems::new(line.group(), search.after, limit));
             let pages = items::list(self.shared, &Vec::from_iter(lists)).await?;
             let ids = pages.iter().flatten().filter_map(|item| item.name.parse().ok());
             tasks.extend(self.read(ids.collect()).await?);

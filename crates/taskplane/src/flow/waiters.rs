@@ -12,7 +12,7 @@ use taskplane_core::{Principal, Priority, TaskId, TaskName, TaskRecord};
 
 use super::key_state::{Called, KeyRules, Status, is_held_by, is_stale, is_waiting};
 use super::limits::Key;
-use crate::items::digest;
+use crate::items::Digest;
 
 /// Once a key has this many lanes, further principals share lanes, and one turn.
 const MOST_LANES: usize = 128;
@@ -38,7 +38,7 @@ impl Lane {
     pub(super) fn group(&self, key: &Key) -> String {
         let principal = self.principal.as_ref().map_or("", Principal::as_str);
         let parts = [&key.item().name, self.name.as_str(), self.priority.as_str(), principal];
-        format!("waiters-{}", digest(&parts))
+        Digest::of(&parts).name(&["waiters"])
     }
 
     fn is(&self, other: &Self) -> bool {

@@ -103,7 +103,7 @@ pub(crate) mod registry {
     const GROUP: &str = "ops-schedules";
 
     fn key(record_name: &str) -> ItemKey {
-        ItemKey::new(GROUP, items::digest(&[record_name]))
+        ItemKey::new(GROUP, items::Digest::of(&[record_name]).name(&[]))
     }
 
     /// Of replicas that start at once, any one's definition will do.

@@ -83,15 +83,16 @@ async fn debounce_all(shared: &Shared, records: &[Arc<TaskRecord>]) -> Vec<Answe
 async fn debounce_one(shared: &Shared, record: &Arc<TaskRecord>) -> Answer {
     let mut in_doubt = None;
     let line = lines::Line::of(record).filter(|_| record.ordering_key().is_none());
-    let line = line.as_ref().map(lines::Line::group);
-    let answer = match debounce::replace_payload(shared, record, line, &mut in_doubt).await {
-        Ok(Some(id)) => Ok((id, Origin::Replay)),
-        Ok(None) => {
-            let made = join_and_create(shared, std::slice::from_ref(record)).await.pop();
-            made.unwrap_or_else(|| Err(no_answer().into()))
-        }
-        Err(error) => Err(error.into()),
-    };
+    let line = line.map(lines::Line::group);
+    let answer =
+        match debounce::replace_payload(shared, record, line.as_deref(), &mut in_doubt).await {
+            Ok(Some(id)) => Ok((id, Origin::Replay)),
+            Ok(None) => {
+                let made = join_and_create(shared, std::slice::from_ref(record)).await.pop();
+                made.unwrap_or_else(|| Err(no_answer().into()))
+            }
+            Err(error) => Err(error.into()),
+        };
     match (answer, in_doubt) {
         (Err(Error::Backend(source)), Some(id)) => Err(Error::OutcomeUnknown { id, source }),
         (answer, _) => answer,
