@@ -64,6 +64,10 @@ impl Servers {
         request: &Request,
     ) -> Result<()> {
         let launcher = self.allow_nats(sh, supervisor, request.no_docker);
+        // Tests start hundreds of servers, and a container takes far longer to start than a process.
+        if let Ok(binary) = nats::binary(sh) {
+            self.set(nats_harness::LAUNCHER_VAR, Some(Launcher::Process(binary).to_string()));
+        }
         self.set(nats_harness::OLD_LAUNCHER_VAR, nats::old_launcher(sh).map(|it| it.to_string()));
         supervisor.check()?;
         if let Some(url) = &request.nats_url {

@@ -28,8 +28,7 @@ pub(crate) fn launcher(sh: &Shell, supervisor: &Supervisor, no_docker: bool) -> 
     }
     supervisor.check()?;
 
-    let binary = on_path(sh).map_or_else(|| fetch(sh, DEBIAN_SUITE), Ok);
-    let binary = binary.with_context(|| {
+    let binary = binary(sh).with_context(|| {
         let (major, minor) = OLDEST;
         format!(
             "there is no way to run NATS: put nats-server {major}.{minor} or later on PATH, or \
@@ -46,6 +45,11 @@ pub(crate) fn launcher(sh: &Shell, supervisor: &Supervisor, no_docker: bool) -> 
     }
     eprintln!("NATS: running without Docker, as a process of {source}");
     Ok(Launcher::Process(binary))
+}
+
+/// A `nats-server` that is new enough.
+pub(super) fn binary(sh: &Shell) -> Result<PathBuf> {
+    on_path(sh).map_or_else(|| fetch(sh, DEBIAN_SUITE), Ok)
 }
 
 /// A server that is too old, if one can be had.

@@ -7,12 +7,12 @@ use parking_lot::Mutex;
 use taskplane_core::Backend;
 use taskplane_core::store::Lifetimes;
 use taskplane_postgres::{PostgresBackend, PostgresConfig, PostgresSnapshotSource};
-use taskplane_postgres_harness::{fresh_namespace, url};
+use taskplane_postgres_harness::{fresh_namespace, uncrowded_database};
 use taskplane_testkit::source::two_sources::TwoSources;
 use taskplane_testkit::{BackendFixture, BackendSettings};
 
 fn fresh_config() -> PostgresConfig {
-    PostgresConfig::from_url(&url()).unwrap().with_namespace(fresh_namespace())
+    PostgresConfig::from_url(&uncrowded_database()).unwrap().with_namespace(fresh_namespace())
 }
 
 struct OnPostgres {

@@ -29,5 +29,5 @@ pub use bouncer::{PGBOUNCER_VAR, PgBouncer};
 pub use programs::{PROGRAMS_VAR, Programs};
 pub use server::Server;
 pub use settings::ServerBuilder;
-pub use shared::{SharedServer, URL_VAR, fresh_database, url};
+pub use shared::{SharedServer, URL_VAR, fresh_database, uncrowded_database, url};
 pub use taskplane_harness::{RUN_VAR, Relay as Proxy, Run, namespace as fresh_namespace, tls_file};

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::process::Command;
+use std::sync::{Mutex, PoisonError};
 
 use taskplane_harness::{Port, Run, UrlParts, docker, required_var, unique};
 
@@ -29,6 +30,18 @@ pub fn fresh_database() -> String {
     Programs::from_env().sql(&url, &create).unwrap_or_else(|error| panic!("{error}"));
     let UrlParts { scheme, credentials, address, query, .. } = UrlParts::of(&url);
     format!("{scheme}{credentials}{address}/{name}{query}")
+}
+
+/// The URL of a database that only a few other callers get. PostgreSQL finds a function among all
+/// those of its name, so hundreds of schemas in one database slow every new connection down.
+pub fn uncrowded_database() -> String {
+    const SHARERS: usize = 16;
+    static URLS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    let mut urls = URLS.lock().unwrap_or_else(PoisonError::into_inner);
+    if urls.is_empty() {
+        *urls = vec![fresh_database(); SHARERS];
+    }
+    urls.remove(0)
 }
 
 /// The server at [`url`], as `cargo xtask test` holds it. Dropping it removes it and its data.
@@ -61,6 +74,8 @@ impl SharedServer {
         let server = Self(Host::Container { name: name.clone(), port });
         let mut create = vec!["run", "--detach", "--name", &name, "--label", &label];
         create.extend(["--publish", &publish, "--user", &user, "--shm-size", "1g"]);
+        // A container's own file system is slow to make the many files of a schema.
+        create.extend(["--tmpfs", "/tmp:mode=1777"]);
         docker(&[&create[..], &["--entrypoint", "sh", image, "-c", &script]].concat())?;
 
         let mut attempts = 0;
