@@ -13,6 +13,7 @@ mod sqlite;
 mod theirs;
 
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -20,6 +21,9 @@ use clap::Parser;
 use options::{Options, Role, Side};
 use report::{Figures, Report};
 use rows::Row;
+
+/// A row begins no further round after this long.
+const LONGEST_ROW: Duration = Duration::from_secs(60);
 
 fn main() -> ExitCode {
     match run(&Options::parse()) {
@@ -80,7 +84,8 @@ fn measure(row: &Row, options: &Options) -> Result<Figures> {
     if let Some((name, prepare)) = row.theirs.filter(|_| options.only != Some(Side::Ours)) {
         sides.push((name, prepare(options)?, &mut figures.theirs));
     }
-    for number in 1..=row.rounds(options) {
+    let began = Instant::now();
+    for number in (1..=options.rounds.get()).take_while(|_| began.elapsed() < LONGEST_ROW) {
         for (name, round, figures) in &mut sides {
             let figure = round().context(*name)?;
             eprintln!("{}, round {number}, {name}: {}", row.name, row.unit.show(figure));

@@ -34,13 +34,6 @@ pub(crate) struct Row {
     pub(crate) theirs: Option<(&'static str, Prepare)>,
 }
 
-impl Row {
-    pub(crate) fn rounds(&self, options: &Options) -> usize {
-        let is_long = self.name == postgres::OPEN_TRANSACTION || self.name.starts_with("large-");
-        if is_long { 1 } else { options.rounds.get() }
-    }
-}
-
 /// Four rows, one for each back end. The target and the two sides are given the back end.
 macro_rules! on_each_backend {
     (name: $($row:tt)*) => {

@@ -18,9 +18,6 @@ use crate::rounds::{Round, each_round, percentile, rate};
 use crate::servers::Postgres;
 use crate::theirs::{apalis, graphile, river};
 
-/// The row that takes minutes, and so has one round.
-pub(super) const OPEN_TRANSACTION: &str = "postgres-open-transaction";
-
 const TASKS: usize = 30_000;
 /// For the rows that wait for a slow peer.
 const FEWER: usize = 15_000;
@@ -87,7 +84,7 @@ pub(super) const ROWS: &[Row] = &[
         theirs: Some(("taskplane, empty", |o| end_to_end(o, o.batch(o.scaled(TASKS))))),
     },
     Row {
-        name: OPEN_TRANSACTION,
+        name: "postgres-open-transaction",
         work: "end to end on PostgreSQL, in the third minute beside an open transaction",
         unit: Unit::PerSecond,
         target: Target::Ratio(0.7),
