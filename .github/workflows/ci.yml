@@ -12,7 +12,10 @@ jobs:
   ci:
     runs-on: ubuntu-latest
     # Debian, because the tests take their NATS servers and Chromium from its packages.
-    container: rust:1.95-bookworm
+    container:
+      image: rust:1.95-bookworm
+      # The chaos run mounts a disk of its own, to fill it.
+      options: --cap-add SYS_ADMIN --security-opt apparmor=unconfined
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4

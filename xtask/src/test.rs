@@ -14,6 +14,10 @@ const THREADS_VAR: &str = "RUST_TEST_THREADS";
 
 pub(crate) fn run(sh: &Shell, args: &[&str]) -> Result<()> {
     let (request, args) = plan(args)?;
+    // Some tests run examples, which cargo leaves out once it is given a filter or a target.
+    if args.contains(&"--workspace") {
+        crate::cargo(sh).args(["build", "--workspace", "--all-features", "--examples"]).run()?;
+    }
     let supervisor = Supervisor::new()?;
     let mut servers = Servers::new();
     servers.share_nats(sh, &supervisor, &request)?;

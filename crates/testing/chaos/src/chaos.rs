@@ -15,7 +15,7 @@ use crate::fleet::Fleet;
 use crate::observer::{Observer, RECOVERY};
 use crate::plan::{LIFETIME, LIMITS, Plan};
 use crate::schedule::{Counts, Schedule};
-use crate::target::{BackendKind, Target};
+use crate::target::{BackendKind, Target, found_no_room};
 use crate::{client_faults, journal, recovery};
 
 /// How long work may remain once the faults have stopped and the backlog no longer shrinks.
@@ -237,11 +237,7 @@ fn feature(entry: &Entry) -> Option<&'static str> {
         Entry::Controlled { flow, .. } if flow.limit_key.is_some() => "attempts under limits",
         Entry::Joining { line: Line::Ordered(_), .. } => "ordered submits",
         Entry::Joining { line: Line::Debounced(..), .. } => "debounced submits",
-        Entry::Answered { answer: Answer::Refused(why), .. }
-            if why.contains(" full") || why.contains("No space left") =>
-        {
-            "submits refused for want of room"
-        }
+        Entry::Answered { answer, .. } if found_no_room(answer) => "submits that found no room",
         Entry::Row { .. } => "rows of handlers",
         Entry::Compared { value: Value::Payload, .. } => "large payloads",
         Entry::Compared { value: Value::Result, .. } => "large results",

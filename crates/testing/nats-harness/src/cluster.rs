@@ -83,7 +83,7 @@ impl Cluster {
 
     /// Asks a node to shut down, and waits until it has.
     pub fn stop(&mut self, node: usize) {
-        self.nodes[node].end_with("TERM").expect("stop a NATS node");
+        self.nodes[node].stop().expect("stop a NATS node");
     }
 
     /// Kills a node if it is running, starts it again, and waits until it takes clients.

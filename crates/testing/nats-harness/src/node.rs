@@ -172,11 +172,7 @@ impl Node {
             Host::Container { name } => {
                 docker(&["inspect", "--format", "{{.State.Running}}", name])? == "false"
             }
-            Host::Process { child: Some(child), .. } => {
-                // Its id is free once it is reaped, and must get no signal.
-                self.running = child.try_wait()?.is_none();
-                !self.running
-            }
+            Host::Process { child: Some(child), .. } => child.try_wait()?.is_some(),
             Host::Process { child: None, .. } => true,
         })
     }
@@ -193,21 +189,36 @@ impl Node {
 
     /// Ends the node without warning, if it is running.
     pub(crate) fn kill(&mut self) -> io::Result<()> {
-        self.end_with("KILL")
-    }
-
-    /// Sends a signal that ends the node, if it is running, and waits until it has ended.
-    pub(crate) fn end_with(&mut self, signal: &str) -> io::Result<()> {
         if !std::mem::take(&mut self.running) {
             return Ok(());
         }
-        self.signal(signal)?;
         match &mut self.host {
-            Host::Container { name } => docker(&["wait", name]).map(drop),
+            Host::Container { name } => {
+                docker(&["kill", name])?;
+                docker(&["wait", name])?;
+            }
             Host::Process { child, .. } => {
-                child.take().map_or(Ok(()), |mut it| it.wait().map(drop))
+                if let Some(mut child) = child.take() {
+                    child.kill()?;
+                    child.wait()?;
+                }
             }
         }
+        Ok(())
+    }
+
+    /// Asks the node to shut down, and waits until it has.
+    pub(crate) fn stop(&mut self) -> io::Result<()> {
+        self.signal("TERM")?;
+        let deadline = Instant::now() + READY_WITHIN;
+        while !self.has_exited()? {
+            if Instant::now() > deadline {
+                return Err(io::Error::other(format!("NATS did not stop:\n{}", self.log())));
+            }
+            thread::sleep(Duration::from_millis(100));
+        }
+        self.running = false;
+        Ok(())
     }
 
     pub(crate) fn restart(&mut self) -> io::Result<()> {

@@ -14,6 +14,7 @@ use taskplane::{Error, Runtime, WorkerBuilder};
 use taskplane_history::{Entry, Recorder};
 use taskplane_nats_harness::Relay;
 
+pub(crate) use padding::found_no_room;
 pub(crate) use sqlite::WriteLock;
 
 use crate::disk::Disk;

@@ -28,7 +28,7 @@ enum Fault {
     /// After a burst of large tasks all nodes crash, crash again once they have recovered, and stay
     /// down while those tasks expire. The second recovery is the one that brings removed messages back.
     CrashTwice,
-    /// The account's limit drops to what it stores.
+    /// The account's limit drops to three quarters of what it stores. Tasks that expire make room again.
     FullStorage,
 }
 
@@ -80,10 +80,10 @@ pub(super) fn inject(schedule: Schedule, nats: &mut Nats, recorder: &Recorder) -
             }
             FullStorage => {
                 // The server takes a limit of 0 for none at all.
-                let limit = nats.stored()?.max(1);
+                let limit = (nats.stored()? * 3 / 4).max(1);
                 schedule.announce(fault, &format!("at {limit} bytes"));
                 nats.cluster.reload(&settings(limit));
-                padding::submit_until_refused(&nats.observer, recorder)?;
+                padding::submit_until(&nats.observer, recorder, padding::found_no_room)?;
                 schedule.hold(seconds(1)..seconds(8));
                 nats.cluster.reload(&settings(UNLIMITED));
             }

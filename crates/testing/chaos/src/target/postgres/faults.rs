@@ -47,7 +47,8 @@ pub(super) fn inject(
             }
             Fault::FullStorage => {
                 disk.as_ref().context("there is no disk")?.while_full(|| {
-                    padding::submit_until_refused(observer, recorder)?;
+                    // A server that has crashed for want of room does not say so.
+                    padding::submit_until(observer, recorder, |answer| answer.task().is_none())?;
                     schedule.hold(Duration::from_secs(1)..2 * LEASE);
                     Ok(())
                 })?;

@@ -39,7 +39,7 @@ pub(super) fn inject(schedule: Schedule, sqlite: &Sqlite, recorder: &Recorder) -
                 // The log grows first, until its next write needs new room.
                 schedule.hold(Duration::ZERO..LEASE);
                 disk.as_ref().context("there is no disk")?.while_full(|| {
-                    padding::submit_until_refused(observer, recorder)?;
+                    padding::submit_until(observer, recorder, padding::found_no_room)?;
                     schedule.hold(length);
                     Ok(())
                 })?;
