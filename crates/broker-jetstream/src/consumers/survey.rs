@@ -90,6 +90,7 @@ impl ConsumerInfo {
 #[derive(Debug, Default, Deserialize)]
 pub(crate) struct StreamState {
     pub last_seq: u64,
+    pub messages: u64,
     /// How many subjects hold a message, whatever the filter.
     #[serde(default)]
     pub num_subjects: u64,
@@ -189,6 +190,7 @@ impl Backend {
             }
             self.nak_pause.set_clock(asked, page.ts, Timestamp::now());
             all.last_seq = page.state.last_seq;
+            all.messages = page.state.messages;
             all.num_subjects = page.state.num_subjects;
             all.consumer_count = page.state.consumer_count;
             all.subjects.extend(page.state.subjects);

@@ -1,8 +1,9 @@
 //! Removing the messages that no task needs.
 //!
 //! After a crash, NATS can bring back a message that was acknowledged, deleted or purged, and a
-//! delayed one that has fired. A worker would drop it, but it may not be delivered for a long time,
-//! or ever. So the stream is checked against the task records in rounds, one step for each call.
+//! delayed one that has fired. A process can also fail to remove one. A worker would drop such a
+//! message, but it may not be delivered for a long time, or ever.
+//! So the stream is checked against the task records in rounds, one step for each call.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,19 +16,29 @@ use taskplane_core::broker::InvocationCheck;
 use tokio::time::Instant;
 
 use crate::backend::Backend;
-use crate::consumers::survey::AT_ONCE;
+use crate::consumers::survey::{AT_ONCE, StreamState};
 use crate::queues::browse::Stored;
 
 /// How many messages one step checks.
 const STEP: usize = 512;
-/// How long after one round began the next is due, unless the connection is disrupted first.
-const INTERVAL: Duration = Duration::from_secs(3_600);
+/// Rounds begin a second apart for each message that the stream now holds, but within these bounds.
+/// So a long queue is cheap to sweep, and one that has drained is soon counted right.
+const SHORTEST_INTERVAL: Duration = Duration::from_secs(60);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(3_600);
 
 #[derive(Debug, Default)]
 pub(crate) struct Sweeper {
     round: Mutex<Option<Round>>,
-    /// `None` is at once.
-    next_round_at: Mutex<Option<Instant>>,
+    /// Without one, the next round is due at once.
+    rest: Mutex<Option<Rest>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Rest {
+    /// When the last round began.
+    since: Instant,
+    /// When the stream's messages were last counted.
+    counted_at: Instant,
 }
 
 /// The sequences that a round has yet to check.
@@ -40,7 +51,7 @@ struct Round {
 impl Sweeper {
     /// Has a new round follow the current one, because the server may have restarted.
     pub(crate) fn hasten(&self) {
-        *self.next_round_at.lock() = None;
+        *self.rest.lock() = None;
     }
 }
 
@@ -68,13 +79,20 @@ impl Backend {
     }
 
     async fn current_round(&self) -> Result<Option<Round>, BackendError> {
-        let Sweeper { round, next_round_at } = &self.sweeper;
+        let Sweeper { round, rest } = &self.sweeper;
         let (under_way, now) = (*round.lock(), Instant::now());
-        if under_way.is_some() || next_round_at.lock().is_some_and(|due| now < due) {
+        let is_too_soon = |rest: Rest| now < rest.counted_at + SHORTEST_INTERVAL;
+        if under_way.is_some() || rest.lock().is_some_and(is_too_soon) {
             return Ok(under_way);
         }
-        let last = self.stream_state("").await?.last_seq;
-        *next_round_at.lock() = Some(now + INTERVAL);
+        let StreamState { last_seq: last, messages, .. } = self.stream_state("").await?;
+        let (mut rest, interval) =
+            (rest.lock(), Duration::from_secs(messages).min(LONGEST_INTERVAL));
+        if let Some(rest) = rest.as_mut().filter(|rest| now < rest.since + interval) {
+            rest.counted_at = now;
+            return Ok(None);
+        }
+        *rest = Some(Rest { since: now, counted_at: now });
         Ok(Some(*round.lock().insert(Round { next: 1, last })))
     }
 

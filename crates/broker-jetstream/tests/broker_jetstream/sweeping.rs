@@ -1,6 +1,7 @@
 //! Messages that no task needs.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use taskplane_core::broker::InvocationCheck;
 use taskplane_core::{BackendError, Broker, InvocationId, async_trait};
@@ -32,6 +33,30 @@ async fn a_sweep_removes_what_is_not_needed_in_bounded_steps() {
     broker.sweep(&needs).await.unwrap();
     comes_to_count(&broker, [2, 0, 1]).await;
     assert_eq!(drain(&broker).await, [ready[0], ready[599]]);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn what_is_left_behind_after_a_round_goes_within_a_minute_of_the_queue_draining() {
+    let site = Site::shared();
+    let broker = site.open().await;
+    let needs = Needs(BTreeSet::from_iter(fill(&broker, 500, job).await));
+    let sweep_a_minute_later = async || {
+        tokio::time::pause();
+        tokio::time::advance(Duration::from_secs(60)).await;
+        tokio::time::resume();
+        broker.sweep(&needs).await.unwrap();
+        site.stream_info().await["state"]["messages"].clone()
+    };
+    broker.sweep(&needs).await.unwrap();
+    // As if its canceler had died.
+    put(&broker, job_in(HOUR)).await;
+    assert_eq!(sweep_a_minute_later().await, 501);
+
+    assert_eq!(drain(&broker).await.len(), 500);
+    eventually("the queue to drain", async || site.stream_info().await["state"]["messages"] == 1)
+        .await;
+    assert_eq!(sweep_a_minute_later().await, 0);
 }
 
 #[tokio::test]
