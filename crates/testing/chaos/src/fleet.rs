@@ -72,8 +72,7 @@ impl Fleet {
         let mut old = std::mem::replace(&mut member.process, successor);
         // This fails only if it has ended by itself, which its status shows.
         drop(old.child.stdin.take().map(|mut input| input.write_all(b"\n")));
-        let status = old.child.wait()?;
-        self.failures.extend((!status.success()).then(|| old.describe_exit(status)));
+        self.failures.extend(old.wait()?);
         Ok(())
     }
 
@@ -116,8 +115,7 @@ impl Fleet {
         let mut peers: Vec<_> = self.members.extract_if(.., |it| it.role == role).collect();
         peers.iter_mut().for_each(|member| drop(member.process.child.stdin.take()));
         for Member { process, .. } in &mut peers {
-            let status = process.child.wait()?;
-            self.failures.extend((!status.success()).then(|| process.describe_exit(status)));
+            self.failures.extend(process.wait()?);
         }
         Ok(())
     }
@@ -196,6 +194,12 @@ struct Process {
 }
 
 impl Process {
+    /// Waits until it ends, and answers why it failed, if it did.
+    fn wait(&mut self) -> Result<Option<String>> {
+        let status = self.child.wait()?;
+        Ok((!status.success()).then(|| self.describe_exit(status)))
+    }
+
     fn describe_exit(&self, status: ExitStatus) -> String {
         let log = fs::read_to_string(&self.log).unwrap_or_default();
         let said = log.lines().rfind(|line| line.starts_with(crate::client::FATAL_PREFIX));
