@@ -65,7 +65,7 @@ impl JetStreamTaskStore {
         tracing::info!(stream = &*self.stream.name, "converting the task store to format 2");
         let removed = AtomicU64::new(0);
         let mut sweep = Sweep::begin(self, &removed).await?;
-        sweep.raise_floor_fully().await?;
+        sweep.raise_floor().await?;
         let keyed = self.convert_records(&sweep.state).await?;
         self.convert_keys(&sweep.state, keyed).await?;
         self.stream.purge(&self.subjects.sweep_entries(), sweep.state.last).await?;

@@ -15,15 +15,43 @@ use crate::stream::Message;
 use crate::stream::range::EVERYTHING;
 use crate::subjects::Holds;
 
+/// How many batches one step reads above the floor. It reads more if the old survivors took more,
+/// so that reading those again at each step at most doubles the work.
+const BATCHES_PER_STEP: usize = 16;
+
+/// What one step has read.
+struct Step {
+    /// Every record up to this sequence has been seen.
+    through: u64,
+    /// The survivors up to there, in order.
+    survivors: Vec<u64>,
+    is_last: bool,
+}
+
 impl Sweep<'_> {
-    /// Raises the floor to where the stream ended when this sweep began. It
-    /// leaves the floor as it is if another process raises it meanwhile.
+    /// Raises the floor past every record that was there when this sweep began, even if others raise it
+    /// at the same time. Each step is stored, so sweeps that are all cut short still get there.
     pub(crate) async fn raise_floor(&mut self) -> Result<(), BackendError> {
-        let before = self.snapshot.clone();
-        let (through, survivors) = self.find_survivors(&before).await?;
-        if through <= before.record.floor.sequence {
-            return Ok(());
+        while self.snapshot.record.floor.sequence < self.state.last {
+            let before = self.snapshot.clone();
+            let Step { through, survivors, is_last } = self.find_survivors(&before).await?;
+            if through > before.record.floor.sequence {
+                self.write_floor(&before, through, &survivors).await?;
+            }
+            if is_last && self.snapshot.record.floor.sequence >= through {
+                break;
+            }
         }
+        Ok(())
+    }
+
+    /// It leaves the floor as it is if another process has raised it since `before`.
+    async fn write_floor(
+        &mut self,
+        before: &Snapshot,
+        through: u64,
+        survivors: &[u64],
+    ) -> Result<(), BackendError> {
         let mut floor = Floor {
             sequence: through,
             raised_at: self.state.now,
@@ -52,12 +80,16 @@ impl Sweep<'_> {
         Ok(())
     }
 
-    /// The sequence up to which every record has been seen, and the survivors up to there.
-    async fn find_survivors(&mut self, before: &Snapshot) -> Result<(u64, Vec<u64>), BackendError> {
+    async fn find_survivors(&mut self, before: &Snapshot) -> Result<Step, BackendError> {
         let (store, end) = (self.store, self.state.last);
-        let (mut position, mut survivors) = (0, HashMap::new());
-        while position < end {
+        let (mut position, mut survivors, mut ran_out) = (0, HashMap::new(), false);
+        let (mut batches_below, mut batches_above) = (0, 0);
+        while position < end && batches_above < batches_below.max(BATCHES_PER_STEP) {
             let (first, last) = before.survivors.next_stretch(position).await?.into_inner();
+            match first <= before.record.floor.sequence {
+                true => batches_below += 1,
+                false => batches_above += 1,
+            }
             let size = (last - first).min(BATCH_SIZE as u64 - 1) as usize + 1;
             let batch =
                 store.stream.range(&self.state, EVERYTHING, first..=last.min(end), size).await?;
@@ -77,6 +109,7 @@ impl Sweep<'_> {
             // A deposed leader may say "no more" too early, and a missed survivor would be lost.
             if batch.ran_out {
                 position = batch.messages.last().map_or(position, |last| last.sequence);
+                ran_out = true;
                 break;
             }
             position = batch.position;
@@ -84,7 +117,7 @@ impl Sweep<'_> {
         }
         let mut survivors = Vec::from_iter(survivors.into_values());
         survivors.sort_unstable();
-        Ok((position, survivors))
+        Ok(Step { through: position, survivors, is_last: ran_out || position >= end })
     }
 }
 

@@ -117,7 +117,7 @@ impl JetStreamTaskStore {
         for kind in kinds {
             sweep.remove(kind, |_| Some(older_than)).await?;
         }
-        sweep.raise_floor_fully().await?;
+        sweep.raise_floor().await?;
         for kind in kinds {
             sweep.remove(kind, |_| Some(older_than)).await?;
         }
@@ -166,19 +166,6 @@ impl<'a> Sweep<'a> {
             self.remove(kind, |lifetimes| kind.due_after(lifetimes)).await?;
         }
         Ok(())
-    }
-
-    /// Raises the floor past every record that was there when this sweep began, even if others
-    /// raise it at the same time.
-    pub(crate) async fn raise_floor_fully(&mut self) -> Result<(), BackendError> {
-        loop {
-            let before = self.snapshot.record.floor.sequence;
-            self.raise_floor().await?;
-            let floor = &self.snapshot.record.floor;
-            if floor.sequence == before || floor.raised_at >= self.state.now {
-                return Ok(());
-            }
-        }
     }
 
     /// Waits until no process can have an older floor than this sweep's.

@@ -145,6 +145,27 @@ async fn a_prune_that_dies_after_any_request_loses_nothing_and_the_next_one_fini
 
 #[tokio::test]
 #[ignore = "needs NATS: run cargo xtask test"]
+async fn tasks_are_removed_though_every_pass_over_the_stream_is_cut_short() {
+    const WAITING: usize = 5_000;
+    let Lossy { direct: store, proxied, proxy } = Lossy::new(config()).await;
+    let first = store.apply(&store.running().await, complete()).await;
+    stream::iter(0..WAITING).map(|_| store.add(task())).buffer_unordered(64).count().await;
+    let last = store.apply(&store.running().await, complete()).await;
+
+    // The stream is 20 batches long.
+    for _ in 0..2 {
+        proxy.redirect_after(18, "$JS.API.DIRECT.GET.", usize::MAX, "nowhere");
+        proxied.prune(Duration::ZERO).await.unwrap_err();
+    }
+    assert_eq!(store.state(id(&first)).await, None);
+
+    assert_eq!(store.prune(Duration::ZERO).await.unwrap(), 1);
+    assert_eq!(store.state(id(&last)).await, None);
+    assert_eq!(store.unfinished().await.len(), WAITING);
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
 async fn a_sweep_that_dies_keeps_no_other_from_sweeping() {
     let lossy = Lossy::new(short_lived()).await;
     let store = &lossy.direct;
