@@ -75,19 +75,26 @@ fn the_python_guide_runs_as_written_in_a_clean_virtual_environment() {
 
     let transcript = blocks("console\n").concat();
     let mut commands = transcript.split("$ ").skip(1).map(|it| it.split_once('\n').unwrap());
-    let serve = commands.next().unwrap().0.strip_prefix("taskplane ").unwrap();
-    let mut serve = rig.command(serve.strip_suffix(" &").unwrap());
-    serve.env("PATH", &path).env("TASKPLANE_LISTEN", "127.0.0.1:0").env_remove("PYTHONPATH");
-    let server = Process::start(&mut serve);
+    let start = |line: &str, address: &str| {
+        let mut command = match line.split_once(' ').unwrap() {
+            ("taskplane", words) => rig.command(words.trim_end_matches(" &")),
+            (program, file) => {
+                let mut command = Command::new(program);
+                command.arg(file).current_dir(rig.path("."));
+                command
+            }
+        };
+        command.env("PATH", &path).env("TASKPLANE_LISTEN", address).env_remove("PYTHONPATH");
+        Process::start(&mut command)
+    };
+    let server = start(commands.next().unwrap().0, "127.0.0.1:0");
     let address = eventually("the address", || {
         Some(server.stderr().split_once("http://")?.1.split_once("/\n")?.0.to_owned())
     });
-    let clients: Vec<_> = commands.collect();
-    assert_eq!(clients.len(), 2);
+    let (workers, clients): (Vec<_>, Vec<_>) = commands.partition(|(line, _)| line.ends_with(" &"));
+    let _workers = Vec::from_iter(workers.iter().map(|(line, _)| start(line, &address)));
+    assert_eq!(clients.len(), 4);
     for (line, printed) in clients {
-        let mut client = Command::new("sh");
-        client.args(["-c", &format!("exec {line}")]).current_dir(rig.path("."));
-        client.env("PATH", &path).env("TASKPLANE_LISTEN", &address).env_remove("PYTHONPATH");
-        assert_eq!(Process::start(&mut client).wait().ok().stdout, printed);
+        assert_eq!(start(line, &address).wait().ok().stdout, printed);
     }
 }
