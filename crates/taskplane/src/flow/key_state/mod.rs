@@ -349,10 +349,11 @@ impl<'a> KeyRules<'a> {
         }
     }
 
-    /// An offer that was made from an older record changes nothing.
+    /// Only an offer that is newer than the refusal ends a call. One of the same dispatch may be a
+    /// copy from before the hold, and then the task has still to be woken.
     pub(super) fn uncall(&mut self, task: &TaskRecord) {
         let (id, dispatch) = (task.id(), task.invocation().dispatch());
-        self.state.called.retain(|called| called.task != id || called.dispatch > dispatch);
+        self.state.called.retain(|called| called.task != id || called.dispatch >= dispatch);
     }
 
     fn has_room_for_next(&self, called: &Called) -> bool {

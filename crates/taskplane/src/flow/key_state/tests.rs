@@ -154,6 +154,20 @@ fn an_older_copy_of_a_record_drops_no_place_call_or_waiter() {
 }
 
 #[test]
+fn an_offer_from_before_a_hold_does_not_use_up_the_held_tasks_call() {
+    let limit = limit(Some(1), None);
+    let (mut rules, offered) = (rules(&limit), task("a"));
+    let hold = Input::Hold { dispatch: 0, by: HeldBy::Limit { name: "limit".into() } };
+    let held = advance(&offered, &hold, start()).unwrap();
+    // The write that was to wake it is lost, and so is the start.
+    rules.set_status(&offered, Status::Woken(start()));
+    rules.take(&offered);
+
+    rules.check(|_| Some(&held), SECOND);
+    assert_eq!(rules.call_next(), [(held.id(), 0)]);
+}
+
+#[test]
 fn a_key_that_only_waits_for_its_rate_is_seldom_checked() {
     let limit = limit(None, Some(Rate { starts: 1, period: 3_600 * SECOND, burst: 1 }));
     let (mut rules, first) = (rules(&limit), task("a"));
