@@ -1,4 +1,8 @@
 //! What the queues hold, going by their consumers.
+//!
+//! A consumer's count of its pending messages can be too low. If the stream holds nothing but those,
+//! and one is deleted just as someone asks for the count, NATS takes that message off twice. The
+//! error stays, so the stream is asked instead wherever that is cheap.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -42,7 +46,7 @@ impl Backend {
             let untouched = |(lane, ready)| (lane, Progress { ready, ..Progress::default() });
             lanes.extend(stock.clone().into_iter().map(untouched));
         }
-        let mut queues = BTreeMap::new();
+        let (mut queues, mut parked) = (BTreeMap::new(), Vec::new());
         for info in self.consumers_in(only).await? {
             if info.is_leaderless(&state) {
                 return Err(unavailable(format!("the consumer {} has no leader", info.name)));
@@ -58,17 +62,25 @@ impl Backend {
                 lanes.insert(lane, Progress::new(ready, &info));
             } else if let Some((kind, queue)) = self.layout.parse_parked(filter)
                 && info.name == keeper_name(kind, &queue)
-                && info.num_pending > 0
             {
-                let queue = entry(&mut queues, queue);
-                match kind {
-                    Parked::Delayed => queue.delayed = info.num_pending,
-                    Parked::Held => queue.held = info.num_pending,
-                }
+                parked.push((kind, queue, info.num_pending));
             }
         }
-        lanes.retain(|_, progress| progress.ready + progress.leased > 0);
-        let timed = stream::iter(lanes).map(|(lane, progress)| async move {
+        let counted = stream::iter(parked).map(|(kind, queue, pending)| async move {
+            let count = self.count_parked(kind, &queue, pending).await?;
+            Ok::<_, BackendError>((kind, queue, count))
+        });
+        for (kind, queue, count) in counted.buffered(AT_ONCE).try_collect::<Vec<_>>().await? {
+            match kind {
+                _ if count == 0 => {}
+                Parked::Delayed => entry(&mut queues, queue).delayed = count,
+                Parked::Held => entry(&mut queues, queue).held = count,
+            }
+        }
+        let stock = &stock;
+        let timed = stream::iter(lanes).map(|(lane, mut progress)| async move {
+            let stock = stock.get(&lane).copied().unwrap_or(0);
+            progress.ready = self.count_ready(&lane, &progress, stock).await?;
             let times = self.lane_times(&lane, &progress).await?;
             Ok::<_, BackendError>((lane, progress, times))
         });
@@ -78,6 +90,9 @@ impl Backend {
             principals.entry(lane).or_default().push(principal);
         }
         for (lane, progress, times) in timed.buffered(AT_ONCE).try_collect::<Vec<_>>().await? {
+            if progress.ready + progress.leased == 0 {
+                continue;
+            }
             let principals = principals.remove(&lane).unwrap_or_default();
             let queue = entry(&mut queues, lane.queue);
             let by_principal = queue.lanes_by_principal.get_or_insert_default();
@@ -89,6 +104,36 @@ impl Backend {
             queue.lanes.extend(times);
         }
         Ok(queues.into_values().collect())
+    }
+
+    /// Each parked message has a subject of its own, so a few are counted by listing those.
+    async fn count_parked(
+        &self,
+        kind: Parked,
+        queue: &Queue,
+        pending: u64,
+    ) -> Result<u64, BackendError> {
+        if pending > SUBJECTS_PER_LOOKUP {
+            return Ok(pending);
+        }
+        let state = self.stream_state(&self.layout.parked_filter(kind, Some(queue))).await?;
+        Ok(state.subjects.len() as u64)
+    }
+
+    /// If none of the `stock` of messages in a lane has been delivered, all of it is ready.
+    async fn count_ready(
+        &self,
+        lane: &Lane,
+        progress: &Progress,
+        stock: u64,
+    ) -> Result<u64, BackendError> {
+        if progress.leased > 0 || progress.ready >= stock {
+            return Ok(progress.ready);
+        }
+        let filter = self.layout.lane_filter(lane);
+        let first = self.connection.next_message(&self.layout.stream, 1, &filter).await?;
+        let is_untouched = first.is_some_and(|first| first.sequence > progress.delivered);
+        Ok(if is_untouched { stock } else { progress.ready })
     }
 
     /// What is unacknowledged in those of the queue's lanes that have delivered nothing of late. The
@@ -137,10 +182,9 @@ impl Backend {
         Ok(queues.into_iter().flatten().collect())
     }
 
-    /// Looks for a parked message of the principal in each queue that has any.
+    /// Looks for a parked message of the principal in each queue that has had any.
     async fn look_up_parked_queues(&self, owner: Owner) -> Result<Vec<Queue>, BackendError> {
-        let mut infos = self.consumer_infos().await?;
-        infos.retain(|info| info.num_pending > 0);
+        let infos = self.consumer_infos().await?;
         let queues: Vec<_> = infos
             .iter()
             .filter_map(|info| self.layout.parse_parked(&info.config.filter_subject))

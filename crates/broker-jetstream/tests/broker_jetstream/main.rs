@@ -4,6 +4,7 @@ mod cluster;
 mod conformance;
 mod consumers;
 mod costs;
+mod counts;
 mod fairness;
 mod faults;
 mod format;
