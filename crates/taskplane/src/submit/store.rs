@@ -86,6 +86,7 @@ async fn debounce_one(shared: &Shared, record: &Arc<TaskRecord>) -> Answer {
     let line = line.map(lines::Line::group);
     let answer =
         match debounce::replace_payload(shared, record, line.as_deref(), &mut in_doubt).await {
+            Ok(Some(id)) if record.ordering_key().is_some() => replay(shared, id).await,
             Ok(Some(id)) => Ok((id, Origin::Replay)),
             Ok(None) => {
                 let made = join_and_create(shared, std::slice::from_ref(record)).await.pop();
@@ -100,7 +101,7 @@ async fn debounce_one(shared: &Shared, record: &Arc<TaskRecord>) -> Answer {
 }
 
 async fn join_and_create(shared: &Shared, records: &[Arc<TaskRecord>]) -> Vec<Answer> {
-    let (began, mut tries) = (shared.clock().now(), 0);
+    let mut tries = 0;
     let join = || {
         tries += 1;
         lines::join(shared, records, tries > 1)
@@ -114,7 +115,7 @@ async fn join_and_create(shared: &Shared, records: &[Arc<TaskRecord>]) -> Vec<An
     };
     let made = records.iter().zip(&answers).filter(|(task, answer)| is_new(task, answer));
     let made = Vec::from_iter(made.map(|(task, _)| &**task));
-    if let Err(source) = shared.backoff().retry(|| lines::confirm(shared, &made, began)).await {
+    if let Err(source) = shared.backoff().retry(|| lines::confirm(shared, &made)).await {
         // These will run, but perhaps after tasks that are submitted later.
         for (task, answer) in records.iter().zip(&mut answers).filter(|it| is_new(it.0, it.1)) {
             *answer = Err(Error::OutcomeUnknown { id: task.id(), source: source.clone() });
@@ -172,13 +173,7 @@ async fn follow_up(
                 }
                 return Ok((id, Origin::New));
             }
-            Ok(Created::Replay(id)) => {
-                return match shared.read(id, &mut shared.backoff()).await {
-                    Ok(Some(_)) => Ok((id, Origin::Replay)),
-                    Ok(None) => Err(Error::Gone(id)),
-                    Err(source) => Err(Error::OutcomeUnknown { id, source }),
-                };
-            }
+            Ok(Created::Replay(id)) => return replay(shared, id).await,
             Ok(Created::Conflict { held_by }) if let Some(key) = record.idempotency_key() => {
                 return Err(Error::Conflict { key: key.clone(), held_by });
             }
@@ -197,4 +192,14 @@ async fn follow_up(
         let mut again = shared.backend.submit(std::slice::from_ref(record)).await;
         created = again.pop().unwrap_or_else(|| Err(no_answer()));
     }
+}
+
+/// Answers with a task that another submit made. That submit may still be under way, or have died.
+async fn replay(shared: &Shared, id: TaskId) -> Answer {
+    let unknown = |source| Error::OutcomeUnknown { id, source };
+    let task = shared.read(id, &mut shared.backoff()).await.map_err(unknown)?;
+    let task = task.ok_or(Error::Gone(id))?;
+    let found = [&**task.record()];
+    Box::pin(shared.backoff().retry(|| lines::confirm(shared, &found))).await.map_err(unknown)?;
+    Ok((id, Origin::Replay))
 }

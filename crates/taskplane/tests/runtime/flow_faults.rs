@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use taskplane::{Error, Runtime, TaskState, Worker};
+use taskplane::{Error, Runtime, Submit, TaskState, Worker};
 use taskplane_testkit::{Fault, Method, eventually};
 use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use crate::rig::flow::{
-    Runs, finish_next, held, limit_jobs, most_at_once, no_key_is_stored, nothing_is_left,
+    Runs, SECOND, finish_next, held, limit_jobs, most_at_once, no_key_is_stored, nothing_is_left,
 };
 use crate::rig::{
     DOWN, Fixture, HOUR, Job, Process, all_tasks, by_hand, drained, inject_once, serve, soon,
@@ -47,14 +48,21 @@ async fn faulty_at(
     fault: Fault,
 ) -> (Process, Arc<Notify>) {
     limit_jobs(&fx.runtime().await).running(2).await.unwrap();
-    let (process, reached, mut seen) = (fx.faulty().await, Arc::new(Notify::new()), 0);
+    let process = fx.faulty().await;
+    let reached = fault_nth(&process, method, nth, fault);
+    (process, reached)
+}
+
+/// The same for a process that has started, counting from now.
+fn fault_nth(process: &Process, method: Method, nth: usize, fault: Fault) -> Arc<Notify> {
+    let (reached, mut seen) = (Arc::new(Notify::new()), 0);
     let notify = reached.clone();
     process.faults.set(move |call| {
         seen += usize::from(call.method == method);
         let is_it = call.method == method && seen == nth;
         is_it.then(|| notify.notify_one()).map_or(Fault::None, |()| fault)
     });
-    (process, reached)
+    reached
 }
 
 async fn assert_kept(fx: &Fixture, runtime: &Runtime, runs: &Runs) {
@@ -149,6 +157,64 @@ async fn a_submit_that_its_line_stopped_waiting_for_is_still_ahead_of_later_ones
     let _worker = serve(&runtime, handler).await;
     assert_eq!(finish_next(&mut attempts, 2).await, [1, 2]);
     nothing_is_left(&fx, &runtime).await;
+}
+
+/// The record of job 1 meets `lag`, and `answered` returns once a submit has its task. Meanwhile a
+/// worker looks at the line, and each of the calls that it makes `from` some time on stalls in turn.
+async fn a_late_record_is_ahead_of_later_submits(
+    lag: Fault,
+    from: Duration,
+    answered: impl AsyncFn(&Process, &Runtime),
+) {
+    let stalls = [Fault::Delay(30 * SECOND), Fault::DelayReply(30 * SECOND)];
+    let faults = [Method::WriteItems, Method::Get].map(|method| stalls.map(|it| (method, it)));
+    for (method, fault) in faults.concat() {
+        for nth in 1..=5 {
+            let (fx, runs) = (Fixture::in_memory(), Runs::default());
+            let (slow, other) = (fx.without_repair().await, fx.without_repair().await);
+            let stalling = fx.faulty().await;
+            let _worker = serve(&stalling, runs.handler(TAKES)).await;
+            inject_once(&slow.faults, Method::Create, lag);
+            let overtake = async {
+                tokio::time::sleep(TAKES).await;
+                other.submit(Job(0)).ordered_by("k").await.unwrap();
+                tokio::time::sleep(from).await;
+                fault_nth(&stalling, method, nth, fault);
+            };
+            tokio::join!(answered(&slow, &other), overtake);
+            let later = other.submit(Job(2)).ordered_by("k").await.unwrap();
+
+            timeout(HOUR, later.result()).await.unwrap().unwrap();
+            nothing_is_left(&fx, &other).await;
+            let order = Vec::from_iter(runs.of(|job| job > 0).iter().map(|run| run.job));
+            assert_eq!(order, [1, 2], "{method:?} {nth} {fault:?}");
+        }
+    }
+}
+
+/// Its delay keeps it from a worker, which would put it back in its line, until job 2 has joined.
+fn late_job(runtime: &Runtime) -> Submit<u32> {
+    runtime.submit(Job(1)).ordered_by("k").idempotency_key("1").delay(45 * SECOND)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_submit_keeps_its_order_whenever_its_line_gives_up_on_it() {
+    for (lag, from) in [(2 * SECOND, SECOND), (20 * SECOND, 10 * SECOND)] {
+        let submit = async |slow: &Process, _: &Runtime| drop(late_job(slow).await.unwrap());
+        a_late_record_is_ahead_of_later_submits(Fault::Delay(lag), from, submit).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_replay_of_a_submit_that_died_keeps_its_order_whenever_its_line_gives_up_on_it() {
+    let replay = async |slow: &Process, other: &Runtime| {
+        timeout(Duration::from_micros(1), late_job(slow)).await.unwrap_err();
+        slow.faults.freeze();
+        tokio::time::sleep(21 * SECOND).await;
+        assert!(late_job(other).await.unwrap().is_replay());
+    };
+    a_late_record_is_ahead_of_later_submits(Fault::LandLate(20 * SECOND), 10 * SECOND, replay)
+        .await;
 }
 
 #[tokio::test(start_paused = true)]
