@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use async_nats::connection::State;
 use async_nats::jetstream::stream::{Config, Info, RetentionPolicy};
 use async_nats::{Request, RequestErrorKind, Subject, Subscriber};
 use futures_util::future::join_all;
@@ -160,7 +159,7 @@ impl Backend {
     where
         E: std::error::Error + Send + Sync + 'static,
     {
-        self.check_connected()?;
+        self.connection.check_connected()?;
         match timeout(self.connection.request_timeout(), call).await {
             Ok(Ok(value)) => Ok(value),
             Ok(Err(error)) => Err(unavailable(format!("NATS: {error}")).with_source(error)),
@@ -168,16 +167,9 @@ impl Backend {
         }
     }
 
-    pub(crate) fn check_connected(&self) -> Result<(), BackendError> {
-        match self.connection.client().connection_state() {
-            State::Connected => Ok(()),
-            _ => Err(unavailable("not connected to NATS")),
-        }
-    }
-
     /// Acknowledges, renews or hands back a delivery, and waits for its consumer to confirm that.
     pub(crate) async fn settle(&self, reply: Subject, verdict: Bytes) -> Result<(), BackendError> {
-        self.check_connected()?;
+        self.connection.check_connected()?;
         let request = Request::new().payload(verdict).timeout(None);
         let answer = self.connection.client().send_request(reply, request);
         match timeout(self.connection.request_timeout(), answer).await {

@@ -217,7 +217,8 @@ impl Connection {
     }
 
     /// A disconnected client queues what it is given, and sends it however much later.
-    pub(crate) fn check_connected(&self) -> Result<(), BackendError> {
+    #[doc(hidden)]
+    pub fn check_connected(&self) -> Result<(), BackendError> {
         match self.client().connection_state() {
             State::Connected => Ok(()),
             _ => Err(BackendError::new(ErrorKind::Unavailable, "not connected to NATS")),

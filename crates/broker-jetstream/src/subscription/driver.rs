@@ -194,7 +194,7 @@ impl Driver {
     }
 
     async fn close(mut self) -> Result<(), BackendError> {
-        self.backend.check_connected()?;
+        self.backend.connection.check_connected()?;
         self.shared.prefetch.lock().begin_closing(Instant::now());
         self.step().await;
         let quiet = async {

@@ -27,6 +27,11 @@ impl Identity {
     pub(crate) fn new(id: String, connects: u64) -> Self {
         Self { id, checked_at: AtomicU64::new(connects), lost: OnceLock::new() }
     }
+
+    /// Notes that a request found the same id. `connects` is from before that request.
+    pub(crate) fn confirm(&self, connects: u64) {
+        self.checked_at.fetch_max(connects, Ordering::Relaxed);
+    }
 }
 
 pub(crate) fn connects_of(connection: &Connection) -> u64 {
@@ -41,15 +46,30 @@ impl Stream {
 
     /// Fails if the stream is lost. It asks the server only after a reconnect.
     pub(crate) async fn check_identity(&self) -> Result<(), BackendError> {
-        if let Some(lost) = self.identity.lost.get() {
-            return Err(lost.clone());
-        }
-        let connects = self.connects();
-        if self.identity.checked_at.load(Ordering::Relaxed) != connects {
+        if !self.is_identified()? {
             Box::pin(self.state()).await?;
-            self.identity.checked_at.store(connects, Ordering::Relaxed);
         }
         Ok(())
+    }
+
+    /// The connection, for a write that is sent at once. A call that has outlasted a reconnect could
+    /// be writing to another stream, so it fails as it would have while the connection was down.
+    pub(crate) fn for_write(&self) -> Result<&Connection, BackendError> {
+        // In this order, because the client counts a connect before it says that it is connected.
+        self.connection.check_connected()?;
+        if !self.is_identified()? {
+            let message = "the connection to NATS was lost during the call";
+            return Err(BackendError::new(ErrorKind::Unavailable, message));
+        }
+        Ok(&self.connection)
+    }
+
+    /// False if nobody has looked at the stream since the last reconnect.
+    fn is_identified(&self) -> Result<bool, BackendError> {
+        match self.identity.lost.get() {
+            Some(lost) => Err(lost.clone()),
+            None => Ok(self.identity.checked_at.load(Ordering::Relaxed) == self.connects()),
+        }
     }
 
     /// Makes every later call fail, and answers the error that they fail with.

@@ -119,7 +119,7 @@ impl Stream {
 
     /// Stores a message, and answers its sequence.
     pub(crate) async fn write(&self, write: Write) -> Result<u64, BackendError> {
-        match self.connection.publish(write.subject, write.headers, write.body).await? {
+        match self.for_write()?.publish(write.subject, write.headers, write.body).await? {
             Published::Stored { sequence } => Ok(sequence),
             Published::WrongLastSequence => {
                 let message = "NATS checked the last sequence for a write that expects none";
@@ -147,7 +147,7 @@ impl Stream {
         if filter != write.subject {
             write.headers.insert(EXPECTED_OF, filter);
         }
-        Ok(match self.connection.try_publish(write.subject, write.headers, write.body).await? {
+        Ok(match self.for_write()?.try_publish(write.subject, write.headers, write.body).await? {
             Some(Published::Stored { sequence }) => Some(sequence),
             Some(Published::WrongLastSequence) | None => None,
         })
@@ -171,7 +171,7 @@ impl Stream {
 
     /// Removes one message, if it is still there.
     pub(crate) async fn delete(&self, sequence: u64) -> Result<(), BackendError> {
-        self.connection.delete_message(&self.name, sequence).await
+        self.for_write()?.delete_message(&self.name, sequence).await
     }
 
     /// Removes all but the latest message on `subject`, and counts them.
@@ -185,7 +185,7 @@ impl Stream {
             purged: u64,
         }
         let subject = format!("STREAM.PURGE.{}", self.name);
-        Ok(self.connection.api::<Reply>(&subject, &request).await?.purged)
+        Ok(self.for_write()?.api::<Reply>(&subject, &request).await?.purged)
     }
 
     /// The latest message that `filter` matches.
@@ -233,6 +233,7 @@ impl Stream {
             #[serde(default)]
             num_subjects: u64,
         }
+        let connects = self.connects();
         let Reply { mut config, state, cluster, created, ts } = self.info(json!(null)).await?;
         let id = config.metadata.remove(ID_KEY);
         if id.unwrap_or_else(|| created.as_nanosecond().to_string()) != self.identity.id {
@@ -244,6 +245,7 @@ impl Stream {
             let message = format!("the stream {} has no leader", self.name);
             return Err(BackendError::new(ErrorKind::Unavailable, message));
         }
+        self.identity.confirm(connects);
         let Sequences { first_seq: first, last_seq: last, messages, bytes, num_subjects: subjects } =
             state;
         let max_bytes = u64::try_from(config.max_bytes).ok().filter(|&limit| limit > 0);

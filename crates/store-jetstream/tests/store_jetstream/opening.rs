@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use async_nats::connection::State;
 use futures_util::future::join_all;
+use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
 use taskplane_core::store::{Create, TaskFilter, Watch};
 use taskplane_core::{ErrorKind, Input, TaskStore};
@@ -70,22 +71,46 @@ async fn processes_that_open_at_once_agree_on_an_id_that_goes_with_the_stream() 
     assert_ne!(Store::new(config).await.info().id, first.info().id);
 }
 
+/// Makes the stream anew while the proxied store is cut off, and lets that reconnect.
+async fn make_anew(Lossy { direct, proxied: old, proxy }: &Lossy) -> Store {
+    proxy.cut();
+    let is_cut_off = async || old.nats.client().connection_state() != State::Connected;
+    eventually("the client to notice", is_cut_off).await;
+    direct.nats.api::<Value>(&format!("STREAM.DELETE.{}", old.stream()), &()).await.unwrap();
+    let new = Store::new(old.config.clone()).await;
+    proxy.restore();
+    eventually("the reconnect", async || old.nats.ping().await.is_ok()).await;
+    new
+}
+
+#[tokio::test]
+#[ignore = "needs NATS: run cargo xtask test"]
+async fn a_call_that_was_under_way_writes_nothing_to_a_stream_that_was_made_anew() {
+    let lossy = Lossy::new(config()).await;
+    let old = &lossy.proxied;
+    old.add(task()).await;
+    let mut create = old.create(Create::new(keyed("key").submitted(now())));
+    assert!((&mut create).now_or_never().is_none());
+    // The key is written and the record is not.
+    old.ping().await.unwrap();
+
+    let new = make_anew(&lossy).await;
+    create.await.unwrap_err();
+    assert_eq!(new.listed(TaskFilter::default()).await, []);
+}
+
 #[tokio::test]
 #[ignore = "needs NATS: run cargo xtask test"]
 async fn a_process_whose_stream_was_made_anew_fails_every_call_and_touches_nothing() {
-    let Lossy { direct, proxied: old, proxy } = Lossy::new(short_lived()).await;
+    let lossy = Lossy::new(short_lived()).await;
+    let Lossy { direct, proxied: old, .. } = &lossy;
     let stale = old.add(task()).await;
     let mut changes = old.watch(Watch::record(id(&stale))).await.unwrap();
-    proxy.cut();
-    direct.nats.api::<Value>(&format!("STREAM.DELETE.{}", old.stream()), &()).await.unwrap();
-    let new = Store::new(old.config.clone()).await;
+    let new = make_anew(&lossy).await;
     let kept = id(&new.add(task()).await);
-    proxy.restore();
 
-    let create = || old.create(Create::new(task().submitted(now())));
-    eventually("the reconnect", async || !create().await.unwrap_err().is_retryable()).await;
     for error in [
-        create().await.unwrap_err(),
+        old.create(Create::new(task().submitted(now()))).await.unwrap_err(),
         old.try_apply(&stale, Input::Cancel).await.unwrap_err(),
         old.get(kept).await.unwrap_err(),
         old.run_eviction().await.unwrap_err(),
