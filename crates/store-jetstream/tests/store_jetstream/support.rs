@@ -143,11 +143,12 @@ impl Store {
         }
     }
 
-    /// Adds large tasks until one is refused for lack of room.
+    /// Adds tasks until one is refused for lack of room. They are smaller than the 128 KiB that the
+    /// reserve needs to spare before it refills, so submits stay refused.
     pub(crate) async fn fill_storage(&self) {
         loop {
             let mut large = task();
-            large.payload = text(200_000);
+            large.payload = text(100_000);
             if let Err(error) = self.create(Create::new(large.submitted(now()))).await {
                 return assert_eq!(error.kind(), ErrorKind::Full);
             }
