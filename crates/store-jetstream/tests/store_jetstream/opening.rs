@@ -86,7 +86,11 @@ async fn make_anew(Lossy { direct, proxied: old, proxy }: &Lossy) -> Store {
 #[tokio::test]
 #[ignore = "needs NATS: run cargo xtask test"]
 async fn a_call_that_was_under_way_writes_nothing_to_a_stream_that_was_made_anew() {
-    let lossy = Lossy::new(config()).await;
+    let mut lossy = Lossy::new(config()).await;
+    // This client does its I/O on the test's thread, so one poll sends only one request.
+    let client = async_nats::connect(lossy.proxy.url()).await.unwrap();
+    let nats = Connection::from_client(client).await.unwrap();
+    lossy.proxied = Store::on(nats, lossy.direct.config.clone()).await;
     let old = &lossy.proxied;
     old.add(task()).await;
     let mut create = old.create(Create::new(keyed("key").submitted(now())));

@@ -70,7 +70,10 @@ impl Store {
         options: impl Into<taskplane_store_jetstream::ConnectOptions>,
         config: JetStreamStoreConfig,
     ) -> Self {
-        let nats = Connection::connect(options).await.unwrap();
+        Self::on(Connection::connect(options).await.unwrap(), config).await
+    }
+
+    pub(crate) async fn on(nats: Connection, config: JetStreamStoreConfig) -> Self {
         let store = JetStreamTaskStore::open(nats.clone(), config.clone()).await.unwrap().into();
         Self { store, nats, config }
     }
