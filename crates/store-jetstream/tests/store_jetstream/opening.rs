@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use async_nats::connection::State;
 use futures_util::future::join_all;
 use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
@@ -74,8 +73,7 @@ async fn processes_that_open_at_once_agree_on_an_id_that_goes_with_the_stream() 
 /// Makes the stream anew while the proxied store is cut off, and lets that reconnect.
 async fn make_anew(Lossy { direct, proxied: old, proxy }: &Lossy) -> Store {
     proxy.cut();
-    let is_cut_off = async || old.nats.client().connection_state() != State::Connected;
-    eventually("the client to notice", is_cut_off).await;
+    eventually("the client to notice", async || old.nats.check_connected().is_err()).await;
     direct.nats.api::<Value>(&format!("STREAM.DELETE.{}", old.stream()), &()).await.unwrap();
     let new = Store::new(old.config.clone()).await;
     proxy.restore();
